@@ -1,0 +1,28 @@
+"""Ears for a frozen LLM.
+
+>>> model = steermoe.load()
+>>> model.transcribe("call.m4a").text
+>>> model.ask("What was agreed?", audio="call.m4a")
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from steermoe.errors import SteerMoEError
+from steermoe.recognition.results import Segment, Transcript
+
+if TYPE_CHECKING:
+    from steermoe.api import Model, load
+    from steermoe.evaluation.scoring import score
+    from steermoe.training.run import train
+
+__all__ = ["Model", "Segment", "SteerMoEError", "Transcript", "load", "score", "train"]
+
+# Imported on first use, because torch takes seconds to import.
+_LAZY = {"Model": "api", "load": "api", "score": "evaluation.scoring", "train": "training.run"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'steermoe' has no attribute {name!r}")
+    return getattr(import_module(f"steermoe.{_LAZY[name]}"), name)

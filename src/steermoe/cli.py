@@ -1,0 +1,205 @@
+"""The command line. Each command imports what it needs itself, so that `--help` is quick."""
+
+import json
+import logging
+import sys
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import steermoe
+from steermoe.errors import SteerMoEError
+from steermoe.options import ANSWER_TOKENS, BEAM, Decode, Format, Precision
+
+app = typer.Typer(
+    help="Ears for a frozen LLM: transcribe, ask about audio, and train the aligner between them.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+log = logging.getLogger("steermoe")
+
+ModelName = Annotated[str, Option("--model", help="A model folder, a hub id, or a plain Whisper.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, mps...")]
+Dtype = Annotated[Precision, Option(help="The precision of the frozen models.")]
+Mode = Annotated[Decode | None, Option(help="By default the model's best. llm is the paper's system.")]
+Beam = Annotated[int, Option(help="1 is greedy.")]
+Language = Annotated[
+    str | None, Option(help="A code (en), a set to detect among (zh,en), or auto. By default a row's own, else auto.")
+]
+Encoding = Annotated[str, Option(help="Of the manifests.", show_default="UTF-8")]
+
+
+@app.command()
+def transcribe(
+    inputs: Annotated[list[Path], Argument(help="Audio files, or manifests (.jsonl).", readable=False)],
+    model: ModelName = "default",
+    decode: Mode = None,
+    beam: Beam = BEAM,
+    language: Language = None,
+    format: Annotated[Format | None, Option(help="By default txt, or jsonl for a manifest.")] = None,
+    output_dir: Annotated[Path | None, Option(help="Write a file for each input here, instead of printing.")] = None,
+    encoding: Encoding = "utf-8-sig",
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+) -> None:
+    """Transcribe clips of up to 30 seconds."""
+    from steermoe.data.manifest import Row, read_manifest
+    from steermoe.files import write_atomically
+    from steermoe.progress import track
+    from steermoe.recognition.formats import FORMATS, output_paths
+
+    listed = [path.suffix.lower() == ".jsonl" for path in inputs]
+    sources = [
+        read_manifest(path, encoding) if is_manifest else [Row(audio=str(path))]
+        for path, is_manifest in zip(inputs, listed, strict=True)
+    ]
+    rows, format = ([row for source in sources for row in source], format or ("jsonl" if any(listed) else "txt"))
+    targets = output_paths(inputs, output_dir, format) if output_dir else [None] * len(inputs)
+    loaded = _load(model, device, dtype)
+    results = track(
+        loaded.transcribe_many(rows, decode=decode, beam=beam, language=language), "Transcribing", len(rows)
+    )
+    failed = False
+    for source, target in zip(sources, targets, strict=True):
+        lines = []
+        for result in islice(results, len(source)):
+            if isinstance(result, SteerMoEError):
+                log.error("error: %s", result)
+                failed = True
+                continue
+            if result.runaway:
+                log.warning("%s: the decoder looped or ran out of tokens; words may be missing", result.id)
+            lines.append(FORMATS[format](result) + "\n")
+            if target is None:
+                print(lines.pop(), end="", flush=True)
+        if target and lines:
+            write_atomically(target, "".join(lines))
+    raise typer.Exit(failed)
+
+
+@app.command()
+def ask(
+    question: str,
+    audio: Annotated[Path | None, Option(help="Without it, the plain LLM answers.", readable=False)] = None,
+    model: ModelName = "default",
+    language: Language = None,
+    max_tokens: Annotated[int, Option(help="The longest answer.")] = ANSWER_TOKENS,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+) -> None:
+    """Answer a question, about a clip or not."""
+    loaded = _load(model, device, dtype)
+    print(loaded.ask(question, audio, language=language, max_tokens=max_tokens))
+
+
+@app.command()
+def train(
+    recipe: Annotated[str, Argument(help="A YAML file, or a shipped recipe: default, digits.")],
+    overrides: Annotated[list[str] | None, Argument(help="Changes to the recipe, as key.path=value.")] = None,
+    train: Annotated[list[Path] | None, Option(help="A manifest; may be repeated.")] = None,
+    valid: Annotated[Path | None, Option(help="By default whole sessions or speakers are held out.")] = None,
+    output: Annotated[Path | None, Option(help="The model folder; by default runs/RECIPE.")] = None,
+    encoding: Annotated[str | None, Option(help="Of the manifests; by default UTF-8.")] = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+) -> None:
+    """Train a model. The same command resumes a run that was stopped."""
+    _hide_loading_bars()
+    result = steermoe.train(
+        recipe,
+        train or (),
+        valid=valid,
+        output=output,
+        overrides=overrides or (),
+        encoding=encoding,
+        device=device,
+        dtype=dtype,
+    )
+    print(f"{result.summary()}\nsaved in {result.folder}".strip())
+
+
+@app.command()
+def evaluate(
+    manifest: Path,
+    model: ModelName = "default",
+    decode: Mode = None,
+    beam: Beam = BEAM,
+    language: Language = None,
+    parts: Annotated[bool, Option("--parts", help="Also show what the draft, the LLM and its audio each add.")] = False,
+    output: Annotated[Path | None, Option(help="A folder for hypotheses.jsonl and report.json.")] = None,
+    encoding: Encoding = "utf-8-sig",
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+) -> None:
+    """Run a model over a manifest and score its transcripts and answers."""
+    from steermoe.evaluation.summary import summarize
+
+    loaded = _load(model, device, dtype)
+    report = loaded.evaluate(manifest, decode=decode, beam=beam, language=language, parts=parts, encoding=encoding)
+    for refusal in report.refused:
+        log.error("error: %s", refusal)
+    if report.score:
+        print(summarize({"error rate": report.score, **report.parts}))
+    if report.accuracy is not None:
+        print(f"answers right: {report.accuracy:.1%} of {len(report.answers)}")
+    if report.refused:
+        print(f"{len(report.refused)} rows were refused and are not in these figures")
+    if output:
+        report.save(output)
+    raise typer.Exit(bool(report.refused))
+
+
+@app.command()
+def score(
+    references: Path,
+    hypotheses: Path,
+    baseline: Annotated[Path | None, Option(help="Another system's hypotheses, for a paired interval.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    encoding: Encoding = "utf-8-sig",
+) -> None:
+    """Score hypotheses against a manifest; both are JSON Lines with utt_id and text."""
+    from steermoe.evaluation.summary import summarize
+
+    result = steermoe.score(references, hypotheses, baseline=baseline, encoding=encoding)
+    print(json.dumps(asdict(result)) if as_json else summarize({"error rate": result}))
+
+
+def _hide_loading_bars() -> None:
+    """Keep only the bars of downloads, and those only on a terminal."""
+    from huggingface_hub.utils.tqdm import enable_progress_bars
+    from transformers.utils import logging as transformers_logging
+
+    transformers_logging.set_verbosity_error()
+    transformers_logging.disable_progress_bar()
+    if sys.stderr.isatty():
+        enable_progress_bars()
+
+
+def _load(model: str, device: str, dtype: Precision) -> "steermoe.Model":
+    _hide_loading_bars()
+    return steermoe.load(model, device=device, dtype=dtype)
+
+
+class _Notes(logging.Handler):
+    """Prints above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from steermoe.progress import console
+
+        console.print(record.getMessage())
+
+
+def main() -> None:
+    log.handlers, log.propagate = [_Notes()], False
+    log.setLevel(logging.INFO)
+    try:
+        app(prog_name="steermoe")
+    except SteerMoEError as error:
+        log.error("error: %s", error)
+        sys.exit(1)

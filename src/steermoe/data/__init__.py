@@ -1,0 +1,1 @@
+"""Audio, manifests and batches: what users bring."""

@@ -1,0 +1,52 @@
+"""The one normaliser: what is left of a transcript when only its words count."""
+
+import unicodedata
+from functools import cache
+
+import regex
+from opencc import OpenCC
+from unicode_rbnf import FormatPurpose, RbnfEngine
+from whisper_normalizer.english import EnglishTextNormalizer
+
+NORMALIZER = "steermoe-1"
+
+_BY_CHARACTER = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_TOKEN = regex.compile(rf"[{_BY_CHARACTER}]|[^\s{_BY_CHARACTER}]+")
+_NUMBER = regex.compile(r"(?P<digits>[1-9][0-9]{0,2}(?:[.,][0-9]{3})+(?![0-9])|[0-9]{1,15})(?=(?P<year>年)?)")
+_INVISIBLE = regex.compile(r"\p{Cf}")
+_NOT_WORD = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
+
+_english = cache(EnglishTextNormalizer)
+_opencc = cache(OpenCC)
+
+
+@cache
+def _speller(language: str | None) -> RbnfEngine | None:
+    known = language in RbnfEngine.get_supported_languages()
+    return RbnfEngine.for_language(language) if language and known else None
+
+
+def _spell_numbers(text: str, speller: RbnfEngine) -> str:
+    def spell(match: regex.Match[str]) -> str:
+        digits = regex.sub(r"\D", "", match["digits"])
+        purpose = FormatPurpose.YEAR if match["year"] and len(digits) == 4 else FormatPurpose.CARDINAL
+        return f" {speller.format_number(int(digits), purpose).text} "
+
+    return _NUMBER.sub(spell, text)
+
+
+def tokens(text: str, language: str | None) -> list[str]:
+    """The words of `text`; in scripts that are scored by character, its NFKC code points.
+
+    English goes through Whisper's normaliser, which writes numbers as digits. In other languages
+    digits are spelt out, combining marks are kept, and Chinese is simplified.
+    """
+    text = unicodedata.normalize("NFKC", text).replace("’", "'")
+    if language == "en":
+        return _TOKEN.findall(_english()(text))
+    if speller := _speller(language):
+        text = _spell_numbers(text, speller)
+    if language != "ja" and not text.isascii():
+        text = _opencc("t2s").convert(text)
+    text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text).casefold())
+    return _TOKEN.findall(_NOT_WORD.sub(" ", text))

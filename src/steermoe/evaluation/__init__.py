@@ -1,0 +1,1 @@
+"""From transcripts and references to error rates."""

@@ -1,0 +1,72 @@
+"""What a model is made of, and what it was trained to do."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from steermoe.options import Decode
+
+FORMAT = 1
+
+Skill = Literal["draft", "write", "answer"]
+Evidence = Literal["text", "audio"]
+
+
+class Settings(BaseModel):
+    """A typed group of settings in which a misspelt key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Base(Settings):
+    """A frozen model: a hub id or a folder. A plain string stands for its `id`."""
+
+    id: str
+    revision: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_string(cls, value: Any) -> Any:
+        return {"id": value} if isinstance(value, str) else value
+
+
+class Architecture(Settings):
+    encoder: Base
+    llm: Base | None = None
+    experts: int = Field(default=8, ge=0)
+    pool: int = Field(default=4, ge=1)
+    pooling: Literal["average", "max"] = "average"
+    rank: int | None = Field(default=None, ge=1)
+    window: bool = False  # pad every clip to the encoder's full window, as stock Whisper does
+    tail: float = Field(default=0.0, ge=0)  # seconds of silence after a clip at true length
+    instruction: str = "Transcribe the audio."
+
+
+class Joint(Settings):
+    """The weight of the LLM's score with each kind of evidence, and the kind that `joint` uses."""
+
+    evidence: Evidence = "text"
+    text: float = Field(default=0.0, ge=0)
+    audio: float = Field(default=0.0, ge=0)
+
+
+class ModelConfig(Settings):
+    format: int = FORMAT
+    architecture: Architecture
+    skills: tuple[Skill, ...] = ()
+    decode: Decode = "draft"
+    joint: Joint = Joint()
+
+    @property
+    def modes(self) -> list[Decode]:
+        trained: dict[Decode, bool] = {
+            "joint": "draft" in self.skills and self.architecture.llm is not None,
+            "draft": "draft" in self.skills,
+            "llm": "write" in self.skills,
+        }
+        return [mode for mode, able in trained.items() if able]
+
+    @property
+    def llm_hears(self) -> bool:
+        """Whether the projection was trained, so that audio tokens mean something to the LLM."""
+        return "write" in self.skills or "answer" in self.skills

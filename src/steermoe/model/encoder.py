@@ -1,0 +1,89 @@
+"""The seam for speech encoders: all that steering, training and decoding know of one."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from steermoe.data.audio import Waveform
+from steermoe.model.search import Hypothesis
+
+Steer = Callable[[int, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A batch of clips after the last encoder layer, before the final norm."""
+
+    hidden: Tensor  # (batch, frames, width)
+    frames: list[int]  # how many of them each clip fills
+    seconds: list[float]  # of each clip, without padding
+
+    @property
+    def mask(self) -> Tensor:
+        return length_mask(self.frames, self.hidden)
+
+    def select(self, rows: Sequence[int]) -> "Encoded":
+        frames = [self.frames[row] for row in rows]
+        return Encoded(self.hidden[list(rows), : max(frames)], frames, [self.seconds[row] for row in rows])
+
+
+def length_mask(lengths: Sequence[int], padded: Tensor) -> Tensor:
+    """(batch, positions): true where `padded` holds a real position."""
+    positions = torch.arange(padded.shape[1], device=padded.device)
+    return positions < torch.tensor(lengths, device=padded.device)[:, None]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The head's reading of one clip: its hypotheses, best first."""
+
+    language: str
+    hypotheses: list[Hypothesis]
+
+
+@dataclass(frozen=True)
+class Forced:
+    """Predictions under teacher forcing, at the target positions of a whole batch."""
+
+    logits: Tensor  # (targets, vocabulary)
+    targets: Tensor  # (targets,)
+    rows: Tensor  # (targets,) the clip that each belongs to
+
+
+class Head(Protocol):
+    """An encoder's own frozen reader."""
+
+    @property
+    def languages(self) -> Collection[str]: ...
+
+    def fits(self, text: str) -> bool:
+        """Whether the head can write this much in one clip."""
+
+    def detect(self, encoded: Encoded, languages: Sequence[Sequence[str]]) -> list[str]:
+        """The likeliest of each clip's `languages` (empty: any)."""
+
+    def draft(self, encoded: Encoded, languages: Sequence[Sequence[str]], beam: int) -> list[Draft]:
+        """Transcribe each clip in the language that `detect` gives."""
+
+    def force(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> Forced:
+        """Predict `texts`. Each clip's first target is its language, or that it has no speech."""
+
+
+class Encoder(Protocol):
+    """A frozen speech encoder whose layers can be steered."""
+
+    width: int
+    layers: int
+    window: float  # the longest clip, in seconds
+
+    @property
+    def head(self) -> Head | None: ...
+
+    def encode(self, clips: Sequence[Waveform], tail: float, steer: Steer | None) -> Encoded:
+        """Encode each clip with `tail` seconds of silence after it, as far as the window has room."""
+
+    def norm(self, hidden: Tensor) -> Tensor:
+        """The final norm."""

@@ -1,0 +1,74 @@
+"""SteerMoE: a frozen encoder and a frozen LLM, joined by the aligner."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from torch import Tensor
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from steermoe.data.audio import Waveform
+from steermoe.errors import SteerMoEError
+from steermoe.model.aligner import Aligner, pool
+from steermoe.model.config import Base, ModelConfig
+from steermoe.model.encoder import Encoded, Encoder, Head
+from steermoe.model.hub import frozen, pretrained
+from steermoe.model.llm import LLM
+from steermoe.model.placement import Placement
+from steermoe.model.whisper import WhisperEncoder
+
+# By the `model_type` in a base model's config.
+ENCODERS: dict[str, Callable[[Base, Placement], Encoder]] = {"whisper": WhisperEncoder}
+
+
+class Network:
+    def __init__(self, config: ModelConfig, placement: Placement) -> None:
+        self.config, self.placement = config, placement
+        shape = config.architecture
+        kind = pretrained(AutoConfig, shape.encoder).model_type
+        if kind not in ENCODERS:
+            raise SteerMoEError(f"{shape.encoder.id}: a {kind} model; encoders can be {', '.join(ENCODERS)}")
+        self.encoder = ENCODERS[kind](shape.encoder, placement)
+        llm_width = pretrained(AutoConfig, shape.llm).get_text_config().hidden_size if shape.llm else None
+        self.aligner = Aligner(self.encoder.layers, self.encoder.width, shape.experts, llm_width, shape.rank)
+        self.aligner.to(placement.device)
+        self.tail = self.encoder.window if shape.window else shape.tail
+
+    @cached_property
+    def llm(self) -> LLM:
+        """Loaded on first use, so that a draft never pays for it."""
+        base = self.config.architecture.llm
+        if base is None:
+            raise SteerMoEError(f"{self.config.architecture.encoder.id}: has no LLM, so it only transcribes")
+        return LLM(frozen(AutoModelForCausalLM, base, self.placement), pretrained(AutoTokenizer, base))
+
+    @property
+    def head(self) -> Head:
+        if self.encoder.head is None:
+            raise SteerMoEError(f"{self.config.architecture.encoder.id}: has no head to draft with")
+        return self.encoder.head
+
+    def match_embedding_scale(self) -> None:
+        """Shrink a new projection, so that audio tokens start out no larger than the LLM's own embeddings."""
+        assert self.aligner.projection is not None
+        scale = self.llm.model.get_input_embeddings().weight.std().item()
+        for parameter in self.aligner.projection[-1].parameters():
+            parameter.data *= scale
+
+    def padded_seconds(self, seconds: float) -> float:
+        return min(seconds + self.tail, self.encoder.window)
+
+    def encode(self, clips: Sequence[Waveform]) -> Encoded:
+        return self.encoder.encode(clips, self.tail, self.aligner.steering)
+
+    def encode_stock(self, clips: Sequence[Waveform]) -> Encoded:
+        """The encoder as it was published, unsteered and with its full window: the teacher."""
+        return self.encoder.encode(clips, self.encoder.window, None)
+
+    def audio_tokens(self, encoded: Encoded) -> list[Tensor]:
+        """Pool, norm, project: one (tokens, LLM width) tensor a clip."""
+        assert self.aligner.projection is not None
+        shape = self.config.architecture
+        pooled = pool(encoded.hidden, encoded.mask, shape.pool, shape.pooling)
+        tokens = self.aligner.projection(self.encoder.norm(pooled).float())
+        return [row[: math.ceil(frames / shape.pool)] for row, frames in zip(tokens, encoded.frames, strict=True)]

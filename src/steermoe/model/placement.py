@@ -1,0 +1,41 @@
+"""Choosing the device and the precision of the frozen weights."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+import torch
+
+from steermoe.errors import SteerMoEError, first_line
+from steermoe.options import Precision
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: torch.device
+    dtype: torch.dtype
+
+    @property
+    def batch_scale(self) -> float:
+        """How many times the CPU's batch this device holds: one for each 6 GB of a GPU."""
+        if self.device.type != "cuda":
+            return 1.0
+        return max(1.0, torch.cuda.get_device_properties(self.device).total_memory / 6e9)
+
+
+def choose_placement(device: str = "auto", dtype: Precision = "auto") -> Placement:
+    """An accelerator if there is one; bfloat16 on GPUs that have it, else float32."""
+    if dtype not in get_args(Precision):
+        raise SteerMoEError(f"dtype {dtype!r}: choose from {', '.join(get_args(Precision))}")
+    if device == "auto":
+        device = str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+    try:
+        chosen = torch.zeros(1, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise SteerMoEError(f"device {device!r} cannot be used: {first_line(error)}") from error
+    if chosen.type == "cuda":
+        # cuDNN's attention plans anew for each shape, and at true length no two batches have the same.
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    if dtype == "auto":
+        native = chosen.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        dtype = "bfloat16" if native else "float32"
+    return Placement(chosen, getattr(torch, dtype))

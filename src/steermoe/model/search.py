@@ -1,0 +1,140 @@
+"""The one batched beam search, for the head and the LLM alike. A beam of 1 is greedy."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+# Scripts that tokenizers spell byte by byte, such as Telugu, come to about 35 tokens a second.
+TOKENS_PER_SECOND = 40
+SPARE_TOKENS = 16
+# A loop is a run of tokens said LOOP_REPEATS times and for LOOP_TOKENS in all; "no no no" is none.
+LOOP_REPEATS = 4
+LOOP_TOKENS = 32
+RUNAWAY_COST = math.log(1e-3)  # stands in for the end token that a runaway never reached
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    text: str
+    logprob: float
+    length: int  # in tokens, with the end token
+    runaway: bool = False  # it looped, or used up its tokens, and was stopped
+
+    @property
+    def score(self) -> float:
+        return self.logprob / self.length
+
+
+class Step(Protocol):
+    def __call__(self, clips: Tensor, parents: Tensor, tokens: Tensor) -> Tensor:
+        """Keep `clips` (n,) and rows `parents` (n * beam,) of the last step, and append `tokens`.
+
+        Returns the next token's log-probabilities: (n * beam, vocabulary).
+        """
+
+
+@dataclass(frozen=True)
+class _Path:
+    tokens: tuple[int, ...] = ()
+    totals: tuple[float, ...] = (0.0,)  # the log-probability of each prefix
+    row: int = 0  # of its parent in the last step
+
+
+def token_budget(seconds: float) -> int:
+    return SPARE_TOKENS + math.ceil(TOKENS_PER_SECOND * seconds)
+
+
+def loop_start(tokens: Sequence[int]) -> int | None:
+    """If `tokens` end in a loop, where its second round begins."""
+    if len(tokens) < LOOP_TOKENS:
+        return None
+    for period in range(1, len(tokens) // LOOP_REPEATS + 1):
+        if tokens[-1] == tokens[-1 - period]:
+            span = max(LOOP_TOKENS, LOOP_REPEATS * period)
+            if tokens[-span:-period] == tokens[period - span :]:
+                return len(tokens) - span + period
+    return None
+
+
+class _Beam:
+    """The search of one clip, which no other clip in the batch can affect."""
+
+    def __init__(
+        self, size: int, budget: int, stops: Collection[int], spell: Callable[[Sequence[int]], str], guard: bool
+    ) -> None:
+        self.size, self.budget, self.stops, self.spell, self.guard = size, budget, stops, spell, guard
+        self.paths = [_Path()]
+        self.finished: list[Hypothesis] = []
+
+    def extend(self, totals: list[float], rows: list[int], tokens: list[int]) -> None:
+        """Take the best continuations, given best first."""
+        parents, self.paths, taken = self.paths, [], 0
+        for total, row, token in zip(totals, rows, tokens, strict=True):
+            if taken == self.size or total == -math.inf:
+                break
+            parent = parents[row]
+            if token in self.stops:
+                self._finish(parent.tokens, total, runaway=False)
+                taken += self.size == 1  # greedy ends with its first end token
+                continue
+            taken += 1
+            path = _Path((*parent.tokens, token), (*parent.totals, total), row)
+            end = loop_start(path.tokens) if self.guard else None
+            if end is None and len(path.tokens) < self.budget:
+                self.paths.append(path)
+            else:
+                end = end or len(path.tokens)
+                self._finish(path.tokens[:end], path.totals[end] + RUNAWAY_COST, runaway=True)
+
+    def _finish(self, tokens: Sequence[int], logprob: float, runaway: bool) -> None:
+        self.finished.append(Hypothesis(self.spell(tokens), logprob, len(tokens) + 1, runaway))
+        self.finished.sort(key=lambda hypothesis: -hypothesis.score)
+
+    @property
+    def done(self) -> bool:
+        if not self.paths:
+            return True
+        leader = self.paths[0]
+        return len(self.finished) >= self.size and leader.totals[-1] / len(leader.tokens) <= self.finished[0].score
+
+
+def search(
+    first: Tensor,
+    step: Step,
+    budgets: Sequence[int],
+    beam: int,
+    stops: Collection[int],
+    spell: Callable[[Sequence[int]], str],
+    stop_loops: bool = True,
+) -> list[list[Hypothesis]]:
+    """Each clip's hypotheses, best mean log-probability first. `first` is (clips, vocabulary).
+
+    A clip leaves the batch as soon as it is done.
+    """
+    beams = [_Beam(beam, budget, stops, spell, stop_loops) for budget in budgets]
+    active, logprobs, vocabulary = beams, first, first.shape[1]
+    totals = first.new_zeros(len(beams), 1)
+    while True:
+        width = totals.shape[1]
+        candidates = (totals[..., None] + logprobs.view(len(active), width, -1)).flatten(1)
+        best, index = candidates.topk(min(beam * (1 + len(stops)), candidates.shape[1]))
+        choices = zip(best.tolist(), (index // vocabulary).tolist(), (index % vocabulary).tolist(), strict=True)
+        for state, choice in zip(active, choices, strict=True):
+            state.extend(*choice)
+        kept = [clip for clip, state in enumerate(active) if not state.done]
+        if not kept:
+            return [state.finished for state in beams]
+        active = [active[clip] for clip in kept]
+        # A beam that has lost paths to loops is filled up with rows that cannot win.
+        rows = [
+            (clip * width + path.row, path.tokens[-1], path.totals[-1] if slot < len(state.paths) else -math.inf)
+            for clip, state in zip(kept, active, strict=True)
+            for slot, path in enumerate((state.paths * beam)[:beam])
+        ]
+        parents, tokens, scores = (torch.tensor(column, device=first.device) for column in zip(*rows, strict=True))
+        totals = scores.view(-1, beam)
+        logprobs = step(torch.tensor(kept, device=first.device), parents, tokens)

@@ -1,0 +1,67 @@
+"""Whisper's encoder at a clip's true length. transformers' own takes 30 s only, so its layers are driven here."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from transformers import AutoTokenizer, WhisperForConditionalGeneration
+from transformers.audio_utils import mel_filter_bank
+
+from steermoe.data.audio import SAMPLE_RATE, Waveform
+from steermoe.model.config import Base
+from steermoe.model.encoder import Encoded, Steer, length_mask
+from steermoe.model.hub import frozen, pretrained
+from steermoe.model.placement import Placement
+from steermoe.model.whisper_head import WhisperHead
+
+FFT = 400  # samples
+HOP = 160  # samples
+FRAME = 2 * HOP  # samples an encoder frame
+FRAME_RATE = SAMPLE_RATE // FRAME
+REACH = 3  # frames past a clip's end that the FFT and the convolutions see
+
+
+class WhisperEncoder:
+    def __init__(self, base: Base, placement: Placement) -> None:
+        self.model = frozen(WhisperForConditionalGeneration, base, placement)
+        self.head = WhisperHead(self.model, pretrained(AutoTokenizer, base))
+        config = self.model.config
+        self.width: int = config.d_model
+        self.layers: int = config.encoder_layers
+        self.window: float = config.max_source_positions / FRAME_RATE
+        filters = mel_filter_bank(
+            1 + FFT // 2, config.num_mel_bins, 0, SAMPLE_RATE / 2, SAMPLE_RATE, norm="slaney", mel_scale="slaney"
+        )
+        self._filters = torch.tensor(filters.T, dtype=torch.float32, device=placement.device)
+
+    def log_mel(self, samples: Tensor) -> Tensor:
+        """(batch, samples) -> (batch, mel bins, samples / HOP)"""
+        window = torch.hann_window(FFT, device=samples.device)
+        power = torch.stft(samples, FFT, HOP, window=window, return_complex=True)[..., :-1].abs().square()
+        mel = (self._filters @ power.contiguous()).clamp(min=1e-10).log10()
+        return (mel.maximum(mel.amax((1, 2), keepdim=True) - 8) + 4) / 4
+
+    def encode(self, clips: Sequence[Waveform], tail: float, steer: Steer | None) -> Encoded:
+        encoder, most = self.model.model.encoder, self.model.config.max_source_positions
+        frames = [min(most, math.ceil((len(clip) + tail * SAMPLE_RATE) / FRAME)) for clip in clips]
+        # Past its end every clip meets real silence, alone as in a batch, so the convolutions need no mask.
+        # Whole seconds keep the number of FFT and convolution plans small.
+        padded = min(most, math.ceil((max(frames) + REACH) / FRAME_RATE) * FRAME_RATE)
+        samples = np.zeros((len(clips), padded * FRAME), np.float32)
+        for row, clip in zip(samples, clips, strict=True):
+            row[: len(clip)] = clip
+        mel = self.log_mel(torch.from_numpy(samples).to(self.model.device)).to(self.model.dtype)
+        hidden = F.gelu(encoder.conv2(F.gelu(encoder.conv1(mel)))).transpose(1, 2)[:, : max(frames)]
+        hidden = hidden.contiguous() + encoder.embed_positions.weight[: max(frames)]
+        mask = length_mask(frames, hidden)[:, None, None] if min(frames) < max(frames) else None
+        for index, layer in enumerate(encoder.layers):
+            hidden = layer(hidden, mask)
+            if steer is not None:
+                hidden = steer(index, hidden)
+        return Encoded(hidden, frames, [len(clip) / SAMPLE_RATE for clip in clips])
+
+    def norm(self, hidden: Tensor) -> Tensor:
+        return self.model.model.encoder.layer_norm(hidden)

@@ -1,0 +1,157 @@
+"""Whisper's frozen decoder as the head: it drafts a beam, names the language and notices silence."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from steermoe.model.encoder import Draft, Encoded, Forced, length_mask
+from steermoe.model.search import Hypothesis, search, token_budget
+
+# Whisper's own rule for silence: it thinks so, and is unsure of the words that it found.
+NO_SPEECH_PROBABILITY = 0.6
+UNSURE_SCORE = -1.0
+
+KeysValues = tuple[Tensor, Tensor]  # each (rows, heads, positions, head width)
+
+
+def _heads(attention: Any, states: Tensor) -> Tensor:
+    return states.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2)
+
+
+def _keys_values(attention: Any, states: Tensor) -> KeysValues:
+    return _heads(attention, attention.k_proj(states)), _heads(attention, attention.v_proj(states))
+
+
+def _attend(attention: Any, states: Tensor, memory: KeysValues, mask: Tensor | None) -> Tensor:
+    queries = _heads(attention, attention.q_proj(states))
+    return attention.out_proj(F.scaled_dot_product_attention(queries, *memory, mask).transpose(1, 2).flatten(2))
+
+
+class _Decoding:
+    """The decoder's state for a batch.
+
+    transformers' decoder cannot mask a batch's padding frames, and copies the audio's keys for
+    each row of a beam. Here the rows of a clip attend to one copy, as if they were one sequence.
+    """
+
+    def __init__(self, model: Any, encoded: Encoded) -> None:
+        self.decoder = model.model.decoder
+        features = model.model.encoder.layer_norm(encoded.hidden)
+        self.audio = [_keys_values(layer.encoder_attn, features) for layer in self.decoder.layers]
+        self.audio_mask = encoded.mask[:, None, None]
+        self.past: dict[int, KeysValues] = {}
+        self.position = 0
+
+    def read(self, tokens: Tensor) -> Tensor:
+        """Append (rows, count) tokens: (rows, count, width)."""
+        start, self.position = self.position, self.position + tokens.shape[1]
+        hidden = self.decoder.embed_tokens(tokens) + self.decoder.embed_positions.weight[start : self.position]
+        causal = None
+        if tokens.shape[1] > 1:
+            causal = tokens.new_ones(tokens.shape[1], self.position, dtype=torch.bool).tril(start)
+        for index, layer in enumerate(self.decoder.layers):
+            states = layer.self_attn_layer_norm(hidden)
+            keys, values = _keys_values(layer.self_attn, states)
+            if start:
+                keys = torch.cat([self.past[index][0], keys], 2)
+                values = torch.cat([self.past[index][1], values], 2)
+            self.past[index] = keys, values
+            hidden = hidden + _attend(layer.self_attn, states, (keys, values), causal)
+            states = layer.encoder_attn_layer_norm(hidden).view(len(self.audio_mask), -1, hidden.shape[-1])
+            hidden = hidden + _attend(layer.encoder_attn, states, self.audio[index], self.audio_mask).view_as(hidden)
+            hidden = hidden + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden))))
+        return self.decoder.layer_norm(hidden)
+
+    def keep(self, clips: Tensor, rows: Tensor) -> None:
+        for index, (keys, values) in self.past.items():
+            self.past[index] = keys.index_select(0, rows), values.index_select(0, rows)
+        if len(clips) < len(self.audio_mask):
+            self.audio_mask = self.audio_mask[clips]
+            for index, (keys, values) in enumerate(self.audio):
+                self.audio[index] = keys[clips], values[clips]
+
+
+class WhisperHead:
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self.model, self.tokenizer = model, tokenizer
+        generation = model.generation_config
+        self.start: int = generation.decoder_start_token_id
+        self.end: int = tokenizer.eos_token_id
+        no_timestamps = generation.no_timestamps_token_id
+        self.no_speech: int = no_timestamps - 1
+        # The token that follows the start token, by language, and those after it.
+        self.languages: dict[str, int] = {"en": no_timestamps}
+        self.task: list[int] = []
+        if getattr(generation, "is_multilingual", False):
+            self.languages = {tag.strip("<|>"): token for tag, token in generation.lang_to_id.items()}
+            self.task = [generation.task_to_id["transcribe"], no_timestamps]
+        self.max_tokens: int = model.config.max_target_positions - 2 - len(self.task)
+        self.suppressed = torch.zeros(model.config.vocab_size, device=model.device)
+        self.suppressed[list(generation.suppress_tokens or [])] = -torch.inf
+        self.suppressed[self.end + 1 :] = -torch.inf
+        self.suppressed_first = [token for token in generation.begin_suppress_tokens or [] if token != self.end]
+
+    def _tokens(self, text: str) -> list[int]:
+        # Time stamps such as <|0.00|> are matched even among split special tokens.
+        plain = " " + text.replace("<|", "< |")
+        return self.tokenizer.encode(plain, add_special_tokens=False) if text else []
+
+    def _spell(self, tokens: Sequence[int]) -> str:
+        return self.tokenizer.backend_tokenizer.decode(list(tokens)).strip()
+
+    def _logits(self, hidden: Tensor) -> Tensor:
+        return self.model.proj_out(hidden).float()
+
+    def fits(self, text: str) -> bool:
+        return len(self._tokens(text)) <= self.max_tokens
+
+    def _open(self, state: _Decoding, languages: Sequence[Sequence[str]]) -> tuple[list[str], Tensor]:
+        """From the token after the start token: each clip's language, and whether it sounds like silence."""
+        start = torch.full((len(languages), 1), self.start, device=self.model.device)
+        opening = self._logits(state.read(start)[:, 0])
+        spoken = []
+        for allowed, logits in zip(languages, opening[:, list(self.languages.values())].tolist(), strict=True):
+            likelihood = dict(zip(self.languages, logits, strict=True))
+            spoken.append(max(allowed or likelihood, key=likelihood.__getitem__))
+        return spoken, opening.softmax(-1)[:, self.no_speech] > NO_SPEECH_PROBABILITY
+
+    def detect(self, encoded: Encoded, languages: Sequence[Sequence[str]]) -> list[str]:
+        return self._open(_Decoding(self.model, encoded), languages)[0]
+
+    def draft(self, encoded: Encoded, languages: Sequence[Sequence[str]], beam: int) -> list[Draft]:
+        state, device = _Decoding(self.model, encoded), encoded.hidden.device
+        spoken, quiet = self._open(state, languages)
+        prompt = torch.tensor([[self.languages[language], *self.task] for language in spoken], device=device)
+        first = self._logits(state.read(prompt)[:, -1]) + self.suppressed
+        first[:, self.suppressed_first] = -torch.inf
+        first[~quiet, self.end] = -torch.inf  # only what sounds like silence may come out empty
+
+        def step(clips: Tensor, parents: Tensor, tokens: Tensor) -> Tensor:
+            state.keep(clips, parents)
+            return (self._logits(state.read(tokens[:, None])[:, 0]) + self.suppressed).log_softmax(-1)
+
+        budgets = [min(token_budget(seconds), self.max_tokens) for seconds in encoded.seconds]
+        beams = search(first.log_softmax(-1), step, budgets, beam, {self.end}, self._spell)
+        drafts = []
+        for language, hypotheses, is_quiet in zip(spoken, beams, quiet.tolist(), strict=True):
+            best = hypotheses[0]
+            silent = is_quiet and (not best.text or best.runaway or best.score < UNSURE_SCORE)
+            drafts.append(Draft(language, [Hypothesis("", 0.0, 1)] if silent else hypotheses))
+        return drafts
+
+    def force(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> Forced:
+        inputs, targets = [], []
+        for text, language in zip(texts, languages, strict=True):
+            tag, words = self.languages[language or "en"], self._tokens(text)
+            inputs.append(torch.tensor([self.start, tag, *self.task, *words]))
+            targets.append(torch.tensor([tag if text else self.no_speech, *words, self.end]))
+        device = encoded.hidden.device
+        hidden = _Decoding(self.model, encoded).read(pad_sequence(inputs, batch_first=True).to(device))
+        predicting = length_mask([len(row) for row in inputs], hidden)
+        predicting[:, 1 : 1 + len(self.task)] = False  # the task tokens are given, never predicted
+        rows, positions = predicting.nonzero(as_tuple=True)
+        return Forced(self._logits(hidden[rows, positions]), torch.cat(targets).to(device), rows)

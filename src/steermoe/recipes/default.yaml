@@ -1,0 +1,102 @@
+# The shipped model. Its card lists the corpora:
+#
+#   steermoe train default --train librispeech.jsonl --train mandarin.jsonl \
+#       --train multilingual.jsonl --train sounds.jsonl run.workers=12
+model:
+  encoder: openai/whisper-small
+  llm: ibm-granite/granite-4.0-350m
+  experts: 64
+  tail: 1.0
+data:
+  holdout: 0.08
+  sounds: true
+  crops: 2000
+  balance: 0.3
+  wordings:
+    What is making this sound?:
+      - What is this sound?
+      - What sound is this?
+      - What do you hear?
+      - What can you hear in this recording?
+      - What is that noise?
+      - Name the sound.
+      - Identify the sound in the clip.
+      - Describe the audio.
+      - Describe this sound in a few words.
+      - What is the source of this noise?
+      - Which sound was recorded here?
+      - What am I listening to?
+      - What's going on in this audio?
+      - Tell me what this is.
+      - Classify this recording.
+      - What kind of sound is it?
+      - Can you tell what made that?
+      - what is it
+      - Give this clip a label.
+      - Listen and say what is happening.
+      - What produces the noise in the background?
+      - Please tell me which animal, machine or event this is.
+      - I recorded this yesterday. Any idea what it could be?
+      - How would you caption this?
+  questions:
+    - What is this about?
+    - Summarise this in one sentence.
+    - Summarize what was said.
+    - What did the speaker say?
+    - Repeat the words exactly.
+    - Who is mentioned?
+    - Which places are mentioned, if any?
+    - Are any numbers mentioned? Which?
+    - What is the main topic? Answer in a few words.
+    - What happens? Answer briefly.
+    - When does this take place?
+    - Where does this happen?
+    - Why? Explain briefly.
+    - How does the speaker feel?
+    - Is this a question or a statement?
+    - Is the tone positive or negative?
+    - What language is this?
+    - Translate this into English.
+    - Translate it into French.
+    - Say it in simpler words.
+    - List three keywords.
+    - Give it a short title.
+    - What is the first word?
+    - Which animal is mentioned?
+    - What object is being talked about?
+    - Does the speaker mention the weather?
+    - What colour is mentioned?
+    - How many people are involved?
+    - What should I reply?
+    - What do you hear?
+    - What is making this sound?
+    - What is in this recording?
+    - What is said about "{word}"?
+    - Does the speaker say "{word}"?
+    - Which word comes after "{word}"?
+    - What does {word} refer to here?
+    - Who or what is linked to {word}? Answer in a few words.
+    - 这段话说的是什么？
+    - Worum geht es?
+    - ¿De qué se habla?
+augment:
+  join: 0.15
+  pause: 0.25
+  excerpt: 0.5
+  speed: 0.6
+  reverb: 0.15
+  noise: 0.35
+  telephone: 0.15
+  gain: 0.4
+  silence: 0.02
+stages:
+  steer:
+    losses: {head: 0.5, window: 1, features: 1}
+    lr: {vectors: 3e-2, router: 2e-3}
+    steps: 2000
+    batch_seconds: 240
+  read:
+    losses: {llm: 1, answer: 0.3, distill: 0.5}
+    lr: {vectors: 0, router: 0, projection: 1e-3}
+    steps: 1000
+    batch_seconds: 300

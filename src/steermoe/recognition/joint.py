@@ -1,0 +1,56 @@
+"""Joint decoding: the draft proposes, the LLM scores, a weighted sum decides."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from steermoe.data.batching import map_batched
+from steermoe.data.normalize import tokens
+from steermoe.model.encoder import Draft
+from steermoe.model.network import Network
+from steermoe.model.prompts import Prompt
+from steermoe.model.search import Hypothesis
+
+PLAUSIBLE = 6.0  # nats behind the best, past which the LLM is not asked
+BATCH_TOKENS = 1024
+
+
+def candidates(draft: Draft) -> list[Hypothesis]:
+    """The plausible hypotheses that differ in their words, each in its likeliest spelling."""
+    best = draft.hypotheses[0]
+    distinct = {tuple(tokens(best.text, draft.language)): best}
+    for other in draft.hypotheses[1:]:
+        if other.text and not other.runaway and (best.score - other.score) * best.length < PLAUSIBLE:
+            distinct.setdefault(tuple(tokens(other.text, draft.language)), other)
+    return list(distinct.values())
+
+
+def llm_scores(
+    network: Network, beams: Sequence[Sequence[Hypothesis]], audio: Sequence[Tensor] | None
+) -> list[list[float]]:
+    """The LLM's log-probability of each hypothesis, after its clip's `audio` tokens or as plain text.
+
+    A lone hypothesis needs no score and gets 0.
+    """
+    rows: list[tuple[Prompt, list[int]]] = []
+    for clip, beam in enumerate(beams):
+        if len(beam) > 1:
+            chat, instruction = network.llm.chat, network.config.architecture.instruction
+            prompt = chat.document() if audio is None else chat.prompt(instruction, audio[clip])
+            # Plain text goes on after a sentence, so an end token would say nothing about it.
+            rows += [(prompt, chat.target(h.text)[: -1 if audio is None else None]) for h in beam]
+    scores = iter(
+        map_batched(
+            lambda batch: network.llm.score([row[0] for row in batch], [row[1] for row in batch]),
+            rows,
+            [len(prompt) + len(target) for prompt, target in rows],
+            BATCH_TOKENS * network.placement.batch_scale,
+        )
+    )
+    return [[next(scores) for _ in beam] if len(beam) > 1 else [0.0] for beam in beams]
+
+
+def choose(beam: Sequence[Hypothesis], scores: Sequence[float], weight: float) -> Hypothesis:
+    """The best of (draft + weight x LLM) per token. At weight 0 that is the draft's own choice."""
+    pairs = zip(beam, scores, strict=True)
+    return max(pairs, key=lambda pair: (pair[0].logprob + weight * pair[1]) / pair[0].length)[0]

@@ -1,0 +1,1 @@
+"""From a recipe and manifests to a model folder."""

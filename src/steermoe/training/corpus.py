@@ -1,0 +1,144 @@
+"""The training data: every clip checked, and whole sessions or speakers held out."""
+
+import hashlib
+import logging
+import math
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from torch.utils.data import DataLoader
+
+from steermoe.data.audio import SAMPLE_RATE
+from steermoe.data.manifest import Row, read_manifest
+from steermoe.errors import SteerMoEError
+from steermoe.model.network import Network
+from steermoe.progress import track
+from steermoe.recognition.pipeline import allowed_languages
+from steermoe.training.recipe import Recipe
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CROP_SECONDS = (0.3, 4.0)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Exchange:
+    question: str
+    answer: str
+    complete: bool = True  # an answer that was cut short must not teach where answers end
+
+
+@dataclass(frozen=True)
+class Clip:
+    """A row whose audio is known to be good, with what it is to teach."""
+
+    row: Row
+    seconds: float
+    digest: str  # of the samples
+    text: str | None  # "" where nobody speaks; None until the teacher has listened
+    language: str | None
+    distilled: Exchange | None = None  # a question about the words, and the LLM's own answer
+
+
+def in_workers(work: Callable[[T], R], items: Sequence[T], workers: int) -> Iterator[R]:
+    """`map`, in order, in as many other processes."""
+    if not workers:
+        return map(work, items)
+    loader: Any = DataLoader
+    return iter(loader(items, batch_size=None, collate_fn=work, num_workers=workers))
+
+
+def _measure(window: float, rows: Sequence[Row]) -> list[Clip | str]:
+    found: list[Clip | str] = []
+    for row in rows:
+        try:
+            samples = row.read(window)
+        except SteerMoEError as error:
+            found.append(str(error))
+        else:
+            digest = hashlib.sha256(samples.tobytes()).hexdigest()
+            text = None if row.text is None else row.text.strip()
+            found.append(Clip(row, len(samples) / SAMPLE_RATE, digest, text, row.language))
+    return found
+
+
+def check_rows(network: Network, rows: Sequence[Row], workers: int, source: str) -> list[Clip]:
+    """Decode every clip. Those that cannot be used are named, counted and left out."""
+    chunks = [rows[start : start + 32] for start in range(0, len(rows), 32)]
+    measured = in_workers(partial(_measure, network.encoder.window), chunks, workers)
+    clips = []
+    for found in track((found for chunk in measured for found in chunk), "Checking audio", len(rows)):
+        problem = found if isinstance(found, str) else _problem(network, found)
+        if problem:
+            log.warning("left out %s", problem)
+        elif isinstance(found, Clip):
+            clips.append(found)
+    if not clips:
+        raise SteerMoEError(f"{source}: none of its {len(rows)} rows can be used")
+    hours = sum(clip.seconds for clip in clips) / 3600
+    log.info("%s: %d clips, %.2f h; %d left out", source, len(clips), hours, len(rows) - len(clips))
+    return clips
+
+
+def _problem(network: Network, clip: Clip) -> str | None:
+    if (clip.row.question is None) != (clip.row.answer is None):
+        return f"{clip.row.id}: has a question or an answer without the other"
+    try:
+        allowed_languages(network, clip.language)
+    except SteerMoEError:
+        return f"{clip.row.id}: the encoder does not know the language {clip.language!r}"
+    if clip.text and network.encoder.head and not network.head.fits(clip.text):
+        return f"{clip.row.id}: its text is longer than the head can write"
+    return None
+
+
+def hold_out(clips: Sequence[Clip], share: float, seed: int) -> tuple[list[Clip], list[Clip]]:
+    """Split into training and validation: by session, else by speaker, else by recording, else by clip."""
+    keys: list[Callable[[Row], str | None]] = [lambda row: row.session, lambda row: row.speaker, lambda row: row.audio]
+    key = next((key for key in keys if len({key(clip.row) for clip in clips}) > 1), lambda row: row.id)
+    groups = defaultdict(list)
+    for index, clip in enumerate(clips):
+        groups[key(clip.row) or index].append(index)
+    held: set[int] = set()
+    for group in random.Random(seed).sample(list(groups.values()), len(groups))[1:]:
+        if len(held) < share * len(clips):
+            held.update(group)
+    return [clip for i, clip in enumerate(clips) if i not in held], [clips[i] for i in sorted(held)]
+
+
+def _crops(clips: Iterable[Clip], count: int, seed: int) -> list[Row]:
+    """Unlabelled pieces of speech, from a word to a phrase, with a bias to the rarer languages."""
+    by_language = defaultdict(list)
+    for clip in clips:
+        if clip.text != "" and clip.row.answer is None:
+            by_language[clip.language].append(clip)
+    choose, rows, pools = random.Random(seed), [], list(by_language.values())
+    for index in range(count if pools else 0):
+        clip = choose.choice(choose.choices(pools, [math.sqrt(len(pool)) for pool in pools])[0])
+        seconds = min(clip.seconds, math.exp(choose.uniform(*map(math.log, CROP_SECONDS))))
+        start = (clip.row.start or 0) + choose.uniform(0, clip.seconds - seconds)
+        piece = {"utt_id": f"{clip.row.id}/{index}", "start": start, "duration": seconds, "text": None}
+        rows.append(clip.row.model_copy(update=piece))
+    return rows
+
+
+def read_corpus(network: Network, recipe: Recipe) -> tuple[list[Clip], list[Clip]]:
+    """The training and the validation clips."""
+    data, workers = recipe.data, recipe.run.workers
+    manifests = {path: read_manifest(path, data.encoding) for path in [*data.train, *filter(None, [data.valid])]}
+    clips = {path: check_rows(network, rows, workers, path) for path, rows in manifests.items()}
+    train, valid = [], clips[data.valid] if data.valid else []
+    for path in data.train:
+        kept, held = hold_out(clips[path], 0 if data.valid else data.holdout, recipe.seed)
+        train += kept
+        valid += held
+    if crops := _crops(train, data.crops, recipe.seed):
+        train += check_rows(network, crops, workers, "crops")
+    return train, valid

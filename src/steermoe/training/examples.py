@@ -1,0 +1,160 @@
+"""From clips to batches of examples. All of it follows from a seed, which is what makes a resume exact."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from steermoe.data.audio import SAMPLE_RATE, Waveform
+from steermoe.data.batching import batch_by_size
+from steermoe.data.languages import UNSPACED
+from steermoe.model.network import Network
+from steermoe.training import augment
+from steermoe.training.corpus import Clip, Exchange
+from steermoe.training.recipe import Augment, Data
+
+POOL = 256  # examples that are sorted together: enough for little padding, few enough for mixed batches
+SHORTEST_SECONDS = 3.0  # an example's prompt and teacher cost this much, however short it is
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An example before its audio is read: clips with a pause before, between and after them."""
+
+    clips: tuple[Clip, ...]
+    pauses: tuple[float, ...]
+    background: Clip | None
+    seed: int
+
+    @property
+    def seconds(self) -> float:
+        return sum(clip.seconds for clip in self.clips) + sum(self.pauses)
+
+
+@dataclass(frozen=True)
+class Example:
+    samples: Waveform
+    text: str
+    language: str | None
+    asked: Exchange | None
+    distilled: Exchange | None
+
+
+def _text(clips: Sequence[Clip]) -> str:
+    space = "" if clips and clips[0].language in UNSPACED else " "
+    return space.join(clip.text for clip in clips if clip.text)
+
+
+def _kind(clip: Clip) -> tuple[str | None, ...]:
+    """Clips of one kind may be joined."""
+    return clip.language, clip.row.question, clip.row.answer
+
+
+class Planner:
+    def __init__(self, network: Network, clips: Sequence[Clip], changes: Augment, balance: float) -> None:
+        self.network, self.clips, self.changes, self.balance = network, clips, changes, balance
+        self.sounds = [clip for clip in clips if not clip.text and clip.row.answer]
+        self.kinds = defaultdict(list)
+        for clip in clips:
+            if clip.row.text or clip.row.answer:  # a crop begins and ends inside a word
+                self.kinds[_kind(clip)].append(clip)
+
+    def epoch(self, seed: Sequence[int], batch_seconds: float) -> list[list[Plan]]:
+        random = np.random.default_rng(seed)
+        plans = [self._plan(self.clips[index], random) for index in self._draw(random)]
+        for _ in range(round(self.changes.silence * len(plans))):
+            seconds = math.exp(random.uniform(math.log(0.05), math.log(self.network.encoder.window)))
+            plans.append(Plan((), (seconds,), None, int(random.integers(2**63))))
+        batches = []
+        for pool in np.array_split(random.permutation(len(plans)), math.ceil(len(plans) / POOL)):
+            sizes = [max(self.network.padded_seconds(plans[i].seconds), SHORTEST_SECONDS) for i in pool]
+            batches += [[plans[pool[i]] for i in batch] for batch in batch_by_size(sizes, batch_seconds)]
+        return [batches[index] for index in random.permutation(len(batches))]
+
+    def _draw(self, random: Generator) -> list[int]:
+        """About as many clips as there are, with rare languages repeated and common ones thinned."""
+        counts = Counter(clip.language for clip in self.clips)
+        weights = np.array([counts[clip.language] ** -self.balance for clip in self.clips])
+        repeats = np.floor(weights / weights.mean() + random.random(len(weights))).astype(int)
+        return np.repeat(np.arange(len(weights)), repeats).tolist()
+
+    def _plan(self, clip: Clip, random: Generator) -> Plan:
+        window, head = self.network.encoder.window, self.network.encoder.head
+        clips, pauses = [clip], [0.0]
+        if random.random() < self.changes.join and (clip.row.text or clip.row.answer):
+            others, goal = self.kinds[_kind(clip)], min(window, random.uniform(clip.seconds, 1.3 * window))
+            for index in random.integers(len(others), size=8):
+                longer, pause = [*clips, others[index]], random.uniform(0.05, 0.8)
+                seconds = sum(part.seconds for part in longer) + sum(pauses) + pause
+                if seconds <= goal and (head is None or head.fits(_text(longer))):
+                    clips, pauses = longer, [*pauses, pause]
+        pauses.append(0.0)
+        if random.random() < self.changes.pause:
+            room = window - sum(part.seconds for part in clips) - sum(pauses)
+            quiet, before = min(room, random.lognormal(-0.3, 1.2)), random.random()
+            pauses[0], pauses[-1] = quiet * before, quiet * (1 - before)
+        background = None
+        if clip.text and self.sounds and random.random() < 0.3:
+            background = self.sounds[random.integers(len(self.sounds))]
+        return Plan(tuple(clips), tuple(pauses), background, int(random.integers(2**63)))
+
+
+@dataclass(frozen=True)
+class Renderer:
+    """Reads and augments a batch; it holds no model, so that workers can run it."""
+
+    changes: Augment
+    data: Data
+    window: float
+
+    def __call__(self, plans: Sequence[Plan]) -> list[Example]:
+        return [self._render(plan, np.random.default_rng(plan.seed)) for plan in plans]
+
+    def _render(self, plan: Plan, random: Generator) -> Example:
+        if not plan.clips:
+            return Example(_nothing(plan.seconds, random), "", None, None, None)
+        first, asked = plan.clips[0], None
+        if first.row.question and first.row.answer:
+            wordings = [first.row.question, *self.data.wordings.get(first.row.question, [])]
+            asked = Exchange(wordings[random.integers(len(wordings))], first.row.answer)
+        distilled = first.distilled if len(plan.clips) == 1 else None
+        return Example(self._samples(plan, random), _text(plan.clips), first.language, asked, distilled)
+
+    def _samples(self, plan: Plan, random: Generator) -> Waveform:
+        def chance(share: float) -> bool:
+            return random.random() < share
+
+        changes, speech = self.changes, bool(plan.clips[0].text)
+        parts = [np.zeros(int(plan.pauses[0] * SAMPLE_RATE), np.float32)]
+        for clip, pause in zip(plan.clips, plan.pauses[1:], strict=True):
+            part = clip.row.read(self.window)
+            part = augment.excerpt(part, random) if not speech and chance(changes.excerpt) else part
+            parts += [part, np.zeros(int(pause * SAMPLE_RATE), np.float32)]
+        samples = np.concatenate(parts)
+        if chance(changes.speed):
+            slowest = max(0.85, (len(samples) + 1) / (self.window * SAMPLE_RATE))
+            samples = augment.speed(samples, random.uniform(slowest, 1.2))
+        if chance(changes.reverb):
+            samples = augment.reverb(samples, random)
+        if chance(changes.noise):
+            noise = plan.background.row.read(self.window) if plan.background else augment.hiss(len(samples), random)
+            # Loud hiss would turn any sound into rain.
+            samples = augment.mix(samples, noise, random.uniform(3, 30) if speech else random.uniform(15, 45))
+        if chance(changes.telephone):
+            samples = augment.telephone(samples, random)
+        if chance(changes.gain):
+            samples = augment.gain(samples, random.uniform(-35, 10))
+        return samples
+
+
+def _nothing(seconds: float, random: Generator) -> Waveform:
+    length = int(seconds * SAMPLE_RATE)
+    sources: list[Callable[[int, Generator], Waveform]] = [augment.hiss, augment.hum]
+    samples = np.zeros(length, np.float32)
+    for source in sources:
+        if random.random() < 0.55:
+            samples += augment.gain(source(length, random), random.uniform(-70, -6))
+    return samples

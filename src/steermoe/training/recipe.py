@@ -1,0 +1,166 @@
+"""Recipes: validated YAML that says what to build, from what, in which stages."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import Field, model_validator
+
+from steermoe.data.manifest import StrPath
+from steermoe.errors import SteerMoEError, naming
+from steermoe.model.config import Architecture, Settings, Skill
+
+SHIPPED = Path(str(files("steermoe") / "recipes"))
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
+
+
+class Data(Settings):
+    train: list[str] = []
+    valid: str | None = None
+    encoding: str = "utf-8-sig"
+    holdout: float = Field(default=0.05, ge=0, lt=1)  # of each manifest, when there is no `valid`
+    targets: Literal["references", "teacher"] = "references"
+    restyle: bool = True  # references without case and punctuation take the teacher's
+    sounds: bool = False  # rows with a question and no text hold no speech
+    crops: int = Field(default=0, ge=0)  # short pieces of the clips, transcribed by the teacher
+    balance: Share = 0.0  # 0 samples languages as they come, 1 equally
+    wordings: dict[str, list[str]] = {}  # other ways to put a row's question
+    questions: list[str] = []  # about what was said, for the `distill` loss
+
+
+class Augment(Settings):
+    """The share of examples that get each change."""
+
+    join: Share = 0.0
+    pause: Share = 0.0
+    excerpt: Share = 0.0  # of the examples without speech
+    speed: Share = 0.0
+    reverb: Share = 0.0
+    noise: Share = 0.0
+    telephone: Share = 0.0
+    gain: Share = 0.0
+    silence: Share = 0.0  # added examples of nothing but silence, hiss or hum
+
+
+class Losses(Settings):
+    head: Weight = 0.0  # the transcript, through the head
+    window: Weight = 0.0  # the head's predictions against those that it makes from the stock encoder
+    features: Weight = 0.0  # the encoder's output against the stock encoder's
+    llm: Weight = 0.0  # the transcript, through the LLM
+    answer: Weight = 0.0  # a row's answer, through the LLM
+    distill: Weight = 0.0  # the LLM's own answer to the transcript
+
+    @property
+    def through_llm(self) -> bool:
+        return bool(self.llm or self.answer or self.distill)
+
+    @property
+    def skills(self) -> set[Skill]:
+        taught: dict[Skill, float] = {
+            "draft": self.head + self.window + self.features,
+            "write": self.llm,
+            "answer": self.answer + self.distill,
+        }
+        return {skill for skill, weight in taught.items() if weight}
+
+
+class Rates(Settings):
+    """Peak learning rates; 0 freezes a group. The defaults are the paper's."""
+
+    vectors: Weight = 1e-2
+    router: Weight = 1e-3
+    projection: Weight = 1e-4
+
+
+class Stage(Settings):
+    losses: Losses
+    lr: Rates = Rates()
+    steps: int | None = Field(default=None, ge=0)  # overrides `epochs`; 0 skips the stage
+    epochs: float = Field(default=1.0, gt=0)
+    batch_seconds: float = Field(default=60.0, gt=0)
+    warmup: Share = 0.05
+    weight_decay: Weight = 0.01
+    clip: float = Field(default=1.0, gt=0)
+
+    @model_validator(mode="after")
+    def _has_a_loss(self) -> Self:
+        if not self.losses.skills:
+            raise ValueError("give at least one loss a weight")
+        return self
+
+
+class Run(Settings):
+    """How a run is carried out. These may change when it is resumed."""
+
+    workers: int = Field(default=0, ge=0)  # processes that decode and augment audio
+    validate_every: int = Field(default=500, ge=1)  # steps
+    save_every: int = Field(default=50, ge=1)  # steps
+    cache: str | None = None  # the teachers' outputs; by default in the output folder
+
+
+class Recipe(Settings):
+    model: Architecture
+    start: str | None = None  # a model of the same architecture, whose weights are the first
+    data: Data = Data()
+    augment: Augment = Augment()
+    stages: dict[str, Stage] = Field(min_length=1)
+    seed: int = Field(default=0, ge=0)
+    run: Run = Run()
+
+    @model_validator(mode="after")
+    def _has_what_its_losses_need(self) -> Self:
+        for name, stage in self.active_stages.items():
+            if stage.losses.through_llm and self.model.llm is None:
+                raise ValueError(f"stages.{name} trains through the LLM, so give model.llm")
+            if stage.losses.distill and not self.data.questions:
+                raise ValueError(f"stages.{name}.losses.distill needs data.questions")
+            steers = self.model.experts and (stage.lr.vectors or stage.lr.router)
+            if not steers and not (stage.losses.through_llm and stage.lr.projection):
+                raise ValueError(f"stages.{name} has no weights to train: its losses reach none with a rate")
+        return self
+
+    @property
+    def active_stages(self) -> dict[str, Stage]:
+        return {name: stage for name, stage in self.stages.items() if stage.steps != 0}
+
+
+def read_recipe(name: StrPath, overrides: Sequence[str] = (), data: dict[str, Any] | None = None) -> Recipe:
+    """A YAML file or a shipped recipe, changed by `key.path=value` overrides and by settings of its `data`."""
+    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
+    path = Path(name)
+    if not path.is_file():
+        if path.stem not in shipped or path.parent.as_posix() not in (".", "recipes"):
+            raise SteerMoEError(f"{name}: no such file, nor a shipped recipe ({', '.join(shipped)})")
+        path = shipped[path.stem]
+    with naming(name):
+        tree = _parse(path.read_bytes(), name)
+        if not isinstance(tree, dict):
+            raise SteerMoEError(f"{name}: a recipe is a mapping with model, data and stages")
+        for override in overrides:
+            key, equals, value = override.partition("=")
+            if not equals:
+                raise SteerMoEError(f"{override}: an override is written key.path=value")
+            _set(tree, key.split("."), _parse(value, override))
+        for key, setting in (data or {}).items():
+            _set(tree, ["data", key], setting)
+        return Recipe.model_validate(tree)
+
+
+def _parse(text: str | bytes, source: StrPath) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise SteerMoEError(f"{source}: not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def _set(tree: dict[str, Any], keys: Sequence[str], value: Any) -> None:
+    for key in keys[:-1]:
+        # A copy, because YAML anchors share one mapping between places.
+        branch = dict(tree[key]) if isinstance(tree.get(key), dict) else {}
+        tree[key] = branch
+        tree = branch
+    tree[keys[-1]] = value

@@ -1,0 +1,147 @@
+"""A whole training run: check the data, ask the teachers, train the stages, fit decoding, save."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from accelerate import Accelerator
+
+from steermoe.data.manifest import Row, StrPath
+from steermoe.errors import SteerMoEError
+from steermoe.evaluation.report import evaluate
+from steermoe.evaluation.scoring import Score
+from steermoe.evaluation.summary import summarize
+from steermoe.files import write_atomically
+from steermoe.model.config import ModelConfig
+from steermoe.model.hub import pinned
+from steermoe.model.network import Network
+from steermoe.model.placement import Placement, choose_placement
+from steermoe.options import DecodeOptions, Precision
+from steermoe.store import CONFIG, load_network, save_network
+from steermoe.training import teachers
+from steermoe.training.card import model_card
+from steermoe.training.checkpoint import Checkpoint
+from steermoe.training.corpus import Clip, read_corpus
+from steermoe.training.fit import fit_decoding
+from steermoe.training.loop import Trainer
+from steermoe.training.recipe import Recipe, read_recipe
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Trained:
+    folder: Path
+    scores: dict[str, Score]  # on the validation clips, by part
+    accuracy: float | None  # of the answers there
+
+    def summary(self) -> str:
+        lines = [summarize(self.scores)] if self.scores else []
+        return "\n".join(lines + ([] if self.accuracy is None else [f"answers right: {self.accuracy:.1%}"]))
+
+
+def train(
+    recipe: StrPath,
+    train: Sequence[StrPath] | StrPath = (),
+    *,
+    valid: StrPath | None = None,
+    output: StrPath | None = None,
+    overrides: Sequence[str] = (),
+    encoding: str | None = None,
+    device: str = "auto",
+    dtype: Precision = "auto",
+) -> Trained:
+    """Train `recipe` into the folder `output`. The same call resumes a run that was stopped."""
+    manifests = [os.fspath(path) for path in ([train] if isinstance(train, str | os.PathLike) else train)]
+    given = {"train": manifests, "valid": valid and os.fspath(valid), "encoding": encoding}
+    settings = read_recipe(recipe, overrides, {key: value for key, value in given.items() if value})
+    if not settings.data.train:
+        raise SteerMoEError(f"{recipe}: names no training data; give a manifest with --train")
+    folder = Path(output or Path("runs") / Path(recipe).stem)
+    work = folder / "training"
+    if not work.is_dir() and folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise SteerMoEError(f"{folder}: holds something other than a training run; choose another --output")
+    placement = choose_placement(device, dtype)
+    if placement.dtype == torch.float16:
+        raise SteerMoEError("gradients vanish in float16: train with --dtype bfloat16 or float32")
+    accelerator = Accelerator(device_placement=False)
+    if accelerator.num_processes > 1:
+        raise SteerMoEError("training runs in one process; start it without a distributed launcher")
+
+    network = _build(settings, placement)
+    clips, held = read_corpus(network, settings)
+    checkpoint = Checkpoint(work / "checkpoint.safetensors", _fingerprint(network, settings, clips))
+    checkpoint.restore(network)  # a run that cannot be resumed fails before the teachers' work
+    rows = _validation_rows(held)
+    write_atomically(work / "valid.jsonl", "".join(row.model_dump_json(exclude_none=True) + "\n" for row in rows))
+    cache = Path(settings.run.cache or work / "teachers.sqlite")
+    clips, held = (_teach(network, part, settings, cache) for part in (clips, held))
+    _check_targets(settings, clips)
+    Trainer(network, settings, clips, held, checkpoint, accelerator).run()
+
+    scores = fit_decoding(network, [row for row in rows if row.text is not None])
+    asked = [row.model_copy(update={"text": None}) for row in rows if row.answer]
+    answers = asked and "answer" in network.config.skills
+    result = Trained(folder, scores, evaluate(network, asked, DecodeOptions(), folder).accuracy if answers else None)
+    save_network(network, folder, model_card(network, settings, clips, result.summary()))
+    return result
+
+
+def _build(recipe: Recipe, placement: Placement) -> Network:
+    """The network before training, with a config that lists what it will be able to do after."""
+    shape = recipe.model
+    shape = shape.model_copy(update={"encoder": pinned(shape.encoder), "llm": shape.llm and pinned(shape.llm)})
+    if recipe.start is None:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(recipe.seed)
+            network = Network(ModelConfig(architecture=shape), placement)
+    else:
+        network = load_network(recipe.start, placement)
+        if differing := [key for key, value in shape if value != getattr(network.config.architecture, key)]:
+            raise SteerMoEError(f"{recipe.start}: its {CONFIG} and the recipe differ in {', '.join(differing)}")
+    if not network.config.llm_hears and any(stage.losses.through_llm for stage in recipe.active_stages.values()):
+        network.match_embedding_scale()
+    skills = set(network.config.skills)
+    for stage in recipe.active_stages.values():
+        if shape.experts and (stage.lr.vectors or stage.lr.router):
+            # Steering moves the features under both readers: only one that is trained along keeps working.
+            skills &= {"write", "answer"} if stage.losses.through_llm else set()
+        skills |= stage.losses.skills
+    network.config = ModelConfig(architecture=shape, skills=tuple(sorted(skills)))
+    return network
+
+
+def _teach(network: Network, clips: list[Clip], recipe: Recipe, cache: Path) -> list[Clip]:
+    clips = teachers.label(network, clips, recipe, cache)
+    if any(stage.losses.distill for stage in recipe.active_stages.values()):
+        clips = teachers.distill(network, clips, recipe, cache)
+    return clips
+
+
+def _check_targets(recipe: Recipe, clips: Sequence[Clip]) -> None:
+    if not clips:
+        raise SteerMoEError("no clip is left to train on")
+    for name, stage in recipe.active_stages.items():
+        if stage.losses.answer and not any(clip.row.answer for clip in clips):
+            log.warning("stages.%s.losses.answer has no effect: no row has a question and an answer", name)
+
+
+def _validation_rows(clips: Sequence[Clip]) -> list[Row]:
+    """With ids that are unique across manifests, and paths that hold from any folder."""
+    return [
+        clip.row.model_copy(update={"utt_id": f"{index}/{clip.row.id}", "audio": str(Path(clip.row.audio).resolve())})
+        for index, clip in enumerate(clips)
+    ]
+
+
+def _fingerprint(network: Network, recipe: Recipe, clips: Sequence[Clip]) -> bytes:
+    """Of all that decides the weights. Files may move between a stop and a resume."""
+    settings = recipe.model_dump_json(exclude={"run": True, "model": True, "data": {"train", "valid"}})
+    digest = hashlib.sha256((settings + network.config.architecture.model_dump_json()).encode())
+    for clip in clips:
+        digest.update(repr((clip.digest, clip.text, clip.language, clip.row.question, clip.row.answer)).encode())
+    return digest.digest()

@@ -1,0 +1,130 @@
+"""What the frozen models say before training: the stock encoder's transcripts, and the LLM's own answers."""
+
+import hashlib
+import json
+import logging
+import random
+import sqlite3
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from steermoe.data.batching import batch_by_size
+from steermoe.errors import SteerMoEError, naming
+from steermoe.model.network import Network
+from steermoe.model.prompts import about
+from steermoe.progress import track
+from steermoe.recognition.answers import answer
+from steermoe.recognition.pipeline import Turn, map_turns, read_turns
+from steermoe.training.corpus import Clip, Exchange
+from steermoe.training.recipe import Recipe
+from steermoe.training.restyle import is_bare, restyle
+
+T = TypeVar("T")
+
+ANSWER_TOKENS = 64
+BATCH_TOKENS = 8192
+
+log = logging.getLogger(__name__)
+
+
+def cached(
+    path: Path, items: Sequence[T], key: Callable[[T], Any], work: Callable[[list[T]], Iterable[tuple[T, Any]]]
+) -> list[Any]:
+    """Each item's result, from the cache or else from `work`. What is done survives a kill."""
+
+    def name(item: T) -> str:
+        return hashlib.sha256(json.dumps(key(item)).encode()).hexdigest()
+
+    with naming(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with closing(sqlite3.connect(path, isolation_level=None)) as store:
+        store.execute("PRAGMA synchronous = OFF")
+        store.execute("CREATE TABLE IF NOT EXISTS outputs (key TEXT PRIMARY KEY, value TEXT)")
+        known = dict(store.execute("SELECT key, value FROM outputs"))
+        if missing := [item for item in items if name(item) not in known]:
+            for item, result in track(work(missing), "Asking the teacher", len(missing)):
+                known[name(item)] = json.dumps(result)
+                store.execute("REPLACE INTO outputs VALUES (?, ?)", (name(item), known[name(item)]))
+    return [json.loads(known[name(item)]) for item in items]
+
+
+def label(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) -> list[Clip]:
+    """Give every clip its target text and its language, from the stock encoder where the row has none."""
+    data = recipe.data
+    needs_language = any(stage.losses.head or stage.losses.window for stage in recipe.active_stages.values())
+    clips = [
+        replace(clip, text="") if data.sounds and clip.text is None and clip.row.answer else clip for clip in clips
+    ]
+    if data.targets == "teacher":
+        clips = [replace(clip, text=None) if clip.text else clip for clip in clips]
+
+    def needs_teacher(clip: Clip) -> bool:
+        if not clip.text:
+            return clip.text is None
+        return (data.restyle and is_bare(clip.text)) or (needs_language and clip.language is None)
+
+    def listen(turns: list[Turn]) -> list[tuple[str | None, str]]:
+        encoded = network.encode_stock([turn.samples for turn in turns])
+        drafts = network.head.draft(encoded, [turn.languages for turn in turns], beam=1)
+        return [(None if d.hypotheses[0].runaway else d.hypotheses[0].text, d.language) for d in drafts]
+
+    def transcribe(missing: list[Clip]) -> Iterable[tuple[Clip, Any]]:
+        missing.sort(key=lambda clip: clip.seconds)  # transcripts of like length end together
+        turns = read_turns(network, [clip.row for clip in missing], None)
+        for clip, result in zip(
+            missing, map_turns(network, listen, turns, lambda _: network.encoder.window), strict=True
+        ):
+            if isinstance(result, SteerMoEError):
+                raise result
+            yield clip, result
+
+    teacher = network.config.architecture.encoder.model_dump()
+    asked = [clip for clip in clips if needs_teacher(clip)]
+    heard = iter(cached(cache, asked, lambda clip: [teacher, clip.digest, clip.language], transcribe))
+    labelled = []
+    for clip in clips:
+        if needs_teacher(clip):
+            text, language = next(heard)
+            if clip.text is not None:
+                bare = data.restyle and is_bare(clip.text)
+                text = restyle(clip.text, text or "", language) if bare else clip.text
+            clip = replace(clip, text=text, language=language)
+        if clip.text is None:
+            log.warning("left out %s: it has no text, and the teacher looped on it", clip.row.id)
+        else:
+            labelled.append(clip)
+    return labelled
+
+
+def distill(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) -> list[Clip]:
+    """Give every labelled clip of speech a question, with the answer that the LLM gives to its text."""
+    choose = random.Random(recipe.seed)
+    questions = {
+        index: _fill(choose.choice(recipe.data.questions), clip.text, choose)
+        for index, clip in enumerate(clips)
+        if clip.text and clip.row.text
+    }
+    texts = [about(clips[index].text or "", question) for index, question in questions.items()]
+
+    def ask(missing: list[str]) -> Iterable[tuple[str, Any]]:
+        prompts = [network.llm.chat.prompt(text) for text in missing]
+        sizes = [len(prompt) + ANSWER_TOKENS for prompt in prompts]
+        for batch in batch_by_size(sizes, BATCH_TOKENS * network.placement.batch_scale):
+            for index, found in zip(batch, answer(network, [prompts[i] for i in batch], ANSWER_TOKENS), strict=True):
+                yield missing[index], (found.text, not found.runaway)
+
+    teacher = network.config.architecture.model_dump()["llm"]
+    answers = dict(zip(questions, cached(cache, texts, lambda text: [teacher, text], ask), strict=True))
+    return [
+        replace(clip, distilled=Exchange(questions[index], *answers[index])) if index in answers else clip
+        for index, clip in enumerate(clips)
+    ]
+
+
+def _fill(question: str, text: str, choose: random.Random) -> str:
+    """Put one of the clip's longer words for `{word}`."""
+    words = sorted(text.split(), key=len)
+    return question.replace("{word}", choose.choice(words[len(words) * 2 // 3 :]).strip('.,;:!?"')[:12])

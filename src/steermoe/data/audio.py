@@ -108,7 +108,8 @@ def _check_whole(file: BinaryIO) -> None:
         raise ValueError("is empty")
     if head[:4] == b"RIFF":
         stated = int.from_bytes(head[4:], "little")
-        whole = stated <= size or stated >= 0x7FFF0000  # writers to a pipe leave a huge placeholder
+        # Some writers miscount the header, and those that write to a pipe leave a huge placeholder.
+        whole = stated <= size + 64 or stated >= 0x7FFF0000
     elif head[:4] == b"OggS":
         page = tail[tail.rfind(b"OggS\0") :]
         whole = len(page) > 27 and len(page) >= 27 + page[26] + sum(page[27 : 27 + page[26]])

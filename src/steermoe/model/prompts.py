@@ -34,6 +34,7 @@ class Chat:
         self.tokenizer = tokenizer
         self._controls = {id for id, token in tokenizer.added_tokens_decoder.items() if token.content.strip()}
         self._opening, self._closing = self._render("user").split(SLOT)
+        self.opening = self._encode(self._opening)
         ending = self._encode(self._render("user", "assistant").rpartition(SLOT)[2])
         # The token that ends the assistant's turn, which is not always the tokenizer's end token.
         self.end: int = next((token for token in ending if token in self._controls), tokenizer.eos_token_id)
@@ -44,7 +45,7 @@ class Chat:
             rendered = self._render("user", content=text)
             return Prompt(self._encode(rendered, len(self._opening), len(self._closing)), None, [])
         after = self._encode(f"\n{text.strip()}{self._closing}", 0, len(self._closing))
-        return Prompt(self._encode(self._opening), audio, after)
+        return Prompt(self.opening, audio, after)
 
     def document(self) -> Prompt:
         """The start of plain text, outside any conversation."""

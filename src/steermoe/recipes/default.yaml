@@ -97,6 +97,6 @@ stages:
     batch_seconds: 240
   read:
     losses: {llm: 1, answer: 0.3, distill: 0.5}
-    lr: {vectors: 0, router: 0, projection: 1e-3}
+    lr: {vectors: 0, router: 0, projection: 2e-4}
     steps: 1000
     batch_seconds: 300

@@ -45,9 +45,10 @@ def restyle(reference: str, teacher: str, language: str | None) -> str:
         elif _same_words(" ".join(ours), "".join(theirs), language):
             text += "".join(theirs)  # also "Mr." for "mister" and "20" for "twenty"
         else:
+            text = text if theirs else regex.sub(r"(?<!\b[DM]r?s?)[.?!] $", " ", text)  # the sentence goes on
             models = theirs if len(theirs) == len(ours) else _ends(theirs, len(ours))
             text += "".join(map(_dress, ours, models))
-    text = text.strip()
+    text = regex.sub(r"(?<=\w)[,;:-]?$", ".", text.strip(), count=1)
     if language == "en":
         text = regex.sub(r"\bi\b(?!\.\w)", "I", text)
     return regex.sub(r"(?<=^\p{P}*)\p{Ll}", lambda first: first[0].upper(), text)

@@ -1,0 +1,123 @@
+import json
+import logging
+import subprocess
+import sys
+
+import pytest
+from tiny import encode, sound, write_lines
+
+from steermoe import cli
+
+
+@pytest.fixture
+def call(monkeypatch, capsys, tmp_path):
+    """Run the command; returns its status, standard output and standard error."""
+    monkeypatch.chdir(tmp_path)
+    for setting in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(logging.getLogger("steermoe"), setting, getattr(logging.getLogger("steermoe"), setting))
+
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["steermoe", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_help_does_not_import_torch():
+    script = "import sys, steermoe.cli; assert not {'torch', 'transformers', 'numpy'} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_json(call, folder, manifest):
+    status, out, _ = call("transcribe", "0.wav", "--model", folder, "--format", "json", "--language", "de")
+    result = json.loads(out)
+    (segment,) = result["segments"]
+    assert (status, result["language"], segment["start"], segment["end"]) == (0, "de", 0, 0.3)
+    assert segment["text"] == result["text"]
+
+
+def test_a_manifest_gives_a_line_a_row_whatever_its_text_says(call, folder, manifest):
+    status, out, _ = call("transcribe", manifest, "--model", folder, "--beam", 2)
+    lines = [json.loads(line) for line in out.split("\n")[:-1]]
+    assert (status, [line["utt_id"] for line in lines]) == (0, [f"{index}.wav" for index in range(12)])
+    assert [line["language"] for line in lines[:2]] == ["de", "en"]
+    manifest.write_text(manifest.read_text().replace("Clip", "Other words"))
+    assert call("transcribe", manifest, "--model", folder, "--beam", 2)[1] == out
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "is empty"),
+        (encode(sound(2))[:9000], "cut off"),
+        (b"Dear diary,\n" * 99, "not audio"),
+        (encode(sound(31)), "longer than"),
+        ("folder", "Is a directory"),
+        (None, "No such file"),
+    ],
+    ids=["empty", "cut off", "not audio", "too long", "folder", "missing"],
+)
+@pytest.mark.parametrize("command", [["transcribe"], ["ask", "Why?", "--audio"]])
+def test_a_broken_file_is_one_line_with_its_name_and_the_cause(call, folder, tmp_path, command, content, cause):
+    if content == "folder":
+        (tmp_path / "[b]ad.wav").mkdir()
+    elif content is not None:
+        (tmp_path / "[b]ad.wav").write_bytes(content)
+    status, out, err = call(*command, "[b]ad.wav", "--model", folder)
+    (line,) = err.splitlines()
+    assert (status, out) == (1, "")
+    assert "[b]ad.wav" in line and cause in line
+
+
+def test_inputs_of_one_name_get_a_file_each_and_a_broken_one_stops_nothing(call, folder, tmp_path):
+    names = ["a/x.wav", "b/x.wav", "broken.wav", "a/x.mp3"]
+    for seed, name in enumerate(names):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(b"" if "broken" in name else encode(sound(0.4, seed)))
+    status, _, err = call("transcribe", *names, "--model", folder, "--output-dir", "out", "--format", "json")
+    written = {path.name: json.loads(path.read_bytes())["utt_id"] for path in (tmp_path / "out").iterdir()}
+    assert written == {"x.json": "a/x.wav", "x-2.json": "b/x.wav", "x-3.json": "a/x.mp3"}
+    assert (status, err.count("error:")) == (1, 1)
+
+
+def test_a_manifest_is_never_overwritten_by_its_transcripts(call, folder, manifest):
+    before = manifest.read_bytes()
+    assert call("transcribe", manifest, "--model", folder, "--output-dir", ".", "--beam", 1)[0] == 0
+    assert manifest.read_bytes() == before
+    assert manifest.with_name("train-2.jsonl").read_bytes().count(b"\n") == 12
+
+
+def test_train_evaluate_score_and_ask(call, recipe, manifest, tmp_path):
+    assert call("train", recipe, "--train", manifest, "--output", "m", "stages.steer.steps=1")[0] == 0
+    status, out, _ = call("evaluate", manifest, "--model", "m", "--output", "report", "--parts", "--beam", 2)
+    report = json.loads((tmp_path / "report/report.json").read_bytes())
+    assert (status, report["rows"], report["accuracy"]) == (0, 10, 0)
+    assert list(report["parts"]) == ["draft", "draft + text", "draft + audio", "draft + other audio", "llm"]
+    assert f"{report['error_rate']:.2%}" in out
+    scored = json.loads(call("score", manifest, "report/hypotheses.jsonl", "--json")[1])
+    assert scored["error_rate"] == report["error_rate"]
+    assert call("ask", "What?", "--audio", "0.wav", "--model", "m", "--max-tokens", 5)[0] == 0
+
+
+def test_evaluate_names_what_it_left_out(call, folder, manifest, tmp_path):
+    write_lines(manifest, [{"audio": "0.wav", "text": "a"}, {"audio": "gone.wav", "text": "b"}])
+    status, out, err = call("evaluate", manifest, "--model", folder)
+    assert status == 1 and "gone.wav" in err and "1 rows were refused" in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["transcribe", "0.wav", "--device", "abacus"], "device 'abacus'"),
+        (["transcribe", "0.wav", "--model", "./no/such/folder"], "no/such/folder"),
+        (["train", "digits"], "--train"),
+        (["train", "digitz"], "nor a shipped recipe"),
+    ],
+)
+def test_other_mistakes_are_one_line(call, arguments, message):
+    status, _, err = call(*arguments)
+    (line,) = err.splitlines()
+    assert status == 1 and message in line

@@ -1,0 +1,47 @@
+import json
+
+import pytest
+import safetensors.torch
+from tiny import sound
+
+import steermoe
+from steermoe import Model, SteerMoEError
+from steermoe.store import CONFIG, WEIGHTS, read_tensors
+
+
+def test_a_saved_model_says_the_same(network, folder):
+    before, after = (model.transcribe(sound(1), rate=16000) for model in (Model(network), steermoe.load(folder)))
+    assert before == after
+    assert read_tensors(folder / WEIGHTS).keys() == network.aligner.state_dict().keys()
+
+
+def edit_config(folder, change):
+    config = json.loads((folder / CONFIG).read_text())
+    change(config)
+    (folder / CONFIG).write_text(json.dumps(config))
+
+
+def drop_tensor(folder):
+    tensors = read_tensors(folder / WEIGHTS)
+    del tensors["steering.scales"]
+    safetensors.torch.save_file(tensors, folder / WEIGHTS)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: edit_config(folder, lambda c: c.update(format=2, new=1)), "format 2 is newer"),
+        (lambda folder: edit_config(folder, lambda c: c["architecture"].update(experts=3)), "has shape"),
+        (
+            lambda folder: edit_config(folder, lambda c: c["architecture"].update(encoder=c["architecture"]["llm"])),
+            "a llama model; encoders can be whisper",
+        ),
+        (drop_tensor, r"steering\.scales is missing"),
+        (lambda folder: (folder / WEIGHTS).write_bytes(b"\x80\x04junk"), "damaged"),
+        (lambda folder: (folder / CONFIG).unlink(), "not a model folder"),
+    ],
+)
+def test_a_damaged_model_is_refused_by_name(folder, damage, message):
+    damage(folder)
+    with pytest.raises(SteerMoEError, match=message):
+        steermoe.load(folder)

@@ -1,0 +1,153 @@
+"""Tiny random models of real architectures, and synthetic clips."""
+
+import io
+import json
+
+import av
+import numpy as np
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from steermoe.data.audio import SAMPLE_RATE
+from steermoe.model.config import Architecture, ModelConfig
+from steermoe.model.network import Network
+from steermoe.model.placement import choose_placement
+
+CPU = choose_placement("cpu")
+LANGUAGES = ["en", "zh", "de", "th"]
+
+# For each architecture: its control tokens, its layout of a turn, and what ends the assistant's turn.
+CHATS = {
+    "qwen2": (
+        ["<|im_start|>", "<|im_end|>"],
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+        "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}",
+        "<|im_end|>",
+    ),
+    "llama": (
+        ["<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"],
+        "{{ bos_token }}{% for m in messages %}<|start_header_id|>{{ m.role }}<|end_header_id|>\n\n"
+        "{{ m.content | trim }}<|eot_id|>{% endfor %}"
+        "{% if add_generation_prompt %}<|start_header_id|>assistant<|end_header_id|>\n\n{% endif %}",
+        "<|eot_id|>",
+    ),
+    "mistral": (
+        ["[INST]", "[/INST]"],
+        "{{ bos_token }}{% for m in messages %}{% if m.role == 'user' %}[INST] {{ m.content }}[/INST]"
+        "{% else %} {{ m.content }}{{ eos_token }}{% endif %}{% endfor %}",
+        "</s>",
+    ),
+    "granite": (
+        ["<|start_of_role|>", "<|end_of_role|>"],
+        "{% for m in messages %}<|start_of_role|>{{ m.role }}<|end_of_role|>{{ m.content }}{{ eos_token }}\n"
+        "{% endfor %}{% if add_generation_prompt %}<|start_of_role|>assistant<|end_of_role|>{% endif %}",
+        "</s>",
+    ),
+}
+
+
+def byte_tokenizer(controls, **named):
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    backend = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(alphabet)}, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.add_special_tokens(controls)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **named)
+
+
+def save_whisper(folder, mel_bins=80):
+    names = ["endoftext", "startoftranscript", *LANGUAGES, "translate", "transcribe", "nospeech", "notimestamps"]
+    tokenizer = byte_tokenizer([f"<|{name}|>" for name in names], eos_token="<|endoftext|>")
+    ids = {name: tokenizer.convert_tokens_to_ids(f"<|{name}|>") for name in names}
+    ends = {"eos_token_id": ids["endoftext"], "pad_token_id": ids["endoftext"], "bos_token_id": ids["endoftext"]}
+    sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 32}
+    config = transformers.WhisperConfig(
+        vocab_size=len(tokenizer),
+        num_mel_bins=mel_bins,
+        d_model=16,
+        init_std=0.3,
+        decoder_start_token_id=ids["startoftranscript"],
+        begin_suppress_tokens=None,
+        **{f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sizes.items()},
+        **ends,
+    )
+    torch.manual_seed(0)
+    transformers.WhisperForConditionalGeneration(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    generation = {
+        "decoder_start_token_id": ids["startoftranscript"],
+        "is_multilingual": True,
+        "lang_to_id": {f"<|{language}|>": ids[language] for language in LANGUAGES},
+        "task_to_id": {task: ids[task] for task in ("translate", "transcribe")},
+        "no_timestamps_token_id": ids["notimestamps"],
+        **ends,
+    }
+    (folder / "generation_config.json").write_text(json.dumps(generation))
+    return str(folder)
+
+
+def save_llm(folder, kind):
+    """Its pad token is its end token, and its own generation config samples."""
+    controls, template, _ = CHATS[kind]
+    tokenizer = byte_tokenizer(["<s>", "</s>", *controls], bos_token="<s>", eos_token="</s>", pad_token="</s>")
+    tokenizer.add_tokens(["<tool_call>"])
+    tokenizer.chat_template = template
+    scaled = {"embedding_multiplier": 12.0, "logits_scaling": 4.0} if kind == "granite" else {}
+    config = transformers.AutoConfig.for_model(
+        kind,
+        vocab_size=len(tokenizer) + 1,
+        hidden_size=32,
+        intermediate_size=32,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        initializer_range=0.3,
+        bos_token_id=tokenizer.bos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+        **scaled,
+    )
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    model.generation_config.update(do_sample=True, temperature=2.0, repetition_penalty=1.5)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def build(whisper, llm, joint=None, **shape):
+    torch.manual_seed(0)
+    architecture = Architecture(encoder=whisper, llm=llm, **shape)
+    config = ModelConfig(
+        architecture=architecture, skills=("draft", "write"), decode="joint", joint=joint or {"text": 0.5}
+    )
+    network = Network(config, CPU)
+    if network.aligner.steering:
+        network.aligner.steering.vectors.data *= 100  # enough to matter
+    return network
+
+
+def sound(seconds, seed=0):
+    """A wavering tone in a little noise."""
+    random = np.random.default_rng(seed)
+    time = np.arange(round(seconds * SAMPLE_RATE)) / SAMPLE_RATE
+    tone = np.sin(2 * np.pi * random.uniform(200, 900) * time + 20 * np.sin(3 * time))
+    return (0.3 * tone + 0.01 * random.standard_normal(len(time))).astype(np.float32)
+
+
+def encode(samples, format="wav", codec="pcm_s16le", rate=SAMPLE_RATE, **options):
+    """The bytes of a file, from (samples,) or (channels, samples) at 16 kHz."""
+    planes = np.ascontiguousarray(np.atleast_2d(samples), np.float32)
+    layout = {1: "mono", 2: "stereo", 6: "5.1"}[len(planes)]
+    frame = av.AudioFrame.from_ndarray(planes, format="fltp", layout=layout)
+    frame.rate, frame.pts = SAMPLE_RATE, 0
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", format=format, options=options) as file:
+        stream = file.add_stream(codec, rate=rate, layout=layout)
+        file.mux(stream.encode(frame) + stream.encode(None))
+    return buffer.getvalue()
+
+
+def write_lines(path, rows):
+    path.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8")
+    return path

@@ -1,0 +1,37 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from steermoe.data.manifest import read_manifest
+from steermoe.training.corpus import check_rows
+from steermoe.training.examples import Planner, Renderer
+from steermoe.training.recipe import Augment, Data
+
+
+@pytest.fixture
+def clips(network, manifest):
+    return [clip for clip in check_rows(network, read_manifest(manifest), 0, "") if clip.text]
+
+
+def test_a_plain_epoch_has_every_clip_once(network, clips):
+    batches = Planner(network, clips, Augment(), 0).epoch([0], 9)
+    assert Counter(plan.clips[0] for batch in batches for plan in batch) == Counter(clips)
+    assert max(map(len, batches)) == 3
+
+
+def test_balance_evens_out_the_languages(network, clips):
+    batches = Planner(network, clips * 50, Augment(), 1).epoch([0], 60)
+    counts = Counter(plan.clips[0].language for batch in batches for plan in batch)
+    assert counts["de"] == pytest.approx(counts["en"], rel=0.1)
+
+
+def test_augmented_examples_fit_the_window_and_keep_their_words(network, clips):
+    network.encoder.window = window = 2.0
+    changes = Augment(**dict.fromkeys(Augment.model_fields, 0.7))
+    for batch in Planner(network, clips * 10, changes, 0).epoch([0], 60):
+        for plan, example in zip(batch, Renderer(changes, Data(), window)(batch), strict=True):
+            assert 0 < len(example.samples) <= window * 16000
+            assert example.samples.dtype == np.float32 and np.isfinite(example.samples).all()
+            assert example.text == " ".join(clip.text for clip in plan.clips)
+            assert len({clip.language for clip in plan.clips}) <= 1

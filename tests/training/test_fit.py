@@ -1,0 +1,16 @@
+from steermoe.data.manifest import Row
+from steermoe.evaluation.parts import Readings
+from steermoe.model.search import Hypothesis
+from steermoe.training.fit import fit_weight
+
+BEAM = [Hypothesis("sea", -1.0, 2), Hypothesis("see", -2.0, 2)]
+READINGS = {"x": Readings(BEAM, {"text": [-10.0, -5.0]}, None)}
+
+
+def test_an_llm_that_helps_gets_weight():
+    assert fit_weight([Row(audio="x", text="see")], READINGS, "text") > 0.2
+
+
+def test_an_llm_that_does_not_help_gets_none():
+    assert fit_weight([Row(audio="x", text="sea")], READINGS, "text") == 0
+    assert fit_weight([Row(audio="x", text="neither")], READINGS, "text") == 0

@@ -1,0 +1,169 @@
+import json
+import logging
+from pathlib import Path
+
+import pytest
+import torch
+from tiny import encode, sound
+
+import steermoe
+from steermoe import SteerMoEError
+from steermoe.model.network import Network
+from steermoe.store import WEIGHTS, read_tensors
+from steermoe.training import loop, run
+
+
+@pytest.fixture
+def train(recipe, manifest, tmp_path):
+    def start(name, *overrides, **options):
+        return steermoe.train(recipe, manifest, output=tmp_path / name, overrides=overrides, device="cpu", **options)
+
+    return start
+
+
+def weights(trained):
+    return read_tensors(trained.folder / WEIGHTS)
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill_at(monkeypatch, owner, name, call):
+    original, calls = getattr(owner, name), []
+
+    def dying(*arguments):
+        calls.append(arguments)
+        if len(calls) == call:
+            raise Killed
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, dying)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_only_the_aligner_changes_and_it_stays_float32(train, monkeypatch, dtype):
+    original, before = run._build, {}
+
+    def tensors(network):
+        models = {"encoder": network.encoder.model, "llm": network.llm.model, "aligner": network.aligner}
+        return {
+            (owner, name): tensor.detach().clone()
+            for owner, model in models.items()
+            for name, tensor in [*model.named_parameters(), *model.named_buffers()]
+        }
+
+    def build(*arguments):
+        before["network"] = network = original(*arguments)
+        before["tensors"] = tensors(network)
+        return network
+
+    monkeypatch.setattr(run, "_build", build)
+    saved = weights(train("model", dtype=dtype))
+    for (owner, name), tensor in tensors(before["network"]).items():
+        assert torch.equal(tensor, before["tensors"][owner, name]) == (owner != "aligner"), name
+    assert {tensor.dtype for tensor in saved.values()} == {torch.float32}
+
+
+def test_a_resumed_run_equals_an_unbroken_one(train, monkeypatch, caplog):
+    caplog.set_level(logging.INFO)
+    unbroken = weights(train("unbroken"))
+    # In the first stage, between the stages, during a save, and in the second stage's second epoch.
+    kills = [(loop.Trainer, "_step", 3), (loop.Trainer, "_step", 2), (Path, "replace", 3), (loop.Trainer, "_step", 5)]
+    for kill in kills:
+        with monkeypatch.context() as patch, pytest.raises(Killed):
+            kill_at(patch, *kill)
+            train("broken")
+    resumed = weights(train("broken", "run.workers=1"))
+    assert caplog.text.count("resuming") >= 3
+    assert all(torch.equal(unbroken[name], resumed[name]) for name in unbroken)
+
+
+def test_another_recipe_or_a_foreign_folder_is_not_overwritten(train, folder):
+    before = weights(trained := train("run"))
+    with pytest.raises(SteerMoEError, match="another recipe"):
+        train("run", "seed=1")
+    assert all(torch.equal(tensor, weights(trained)[name]) for name, tensor in before.items())
+    with pytest.raises(SteerMoEError, match="something other than a training run"):
+        train(folder.name)
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_with_its_checkpoint_whole(train, monkeypatch, tmp_path):
+    original, calls = loop.compute_losses, []
+
+    def failing(*arguments):
+        calls.append(1)
+        return {name: loss * (torch.nan if len(calls) > 2 else 1) for name, loss in original(*arguments).items()}
+
+    monkeypatch.setattr(loop, "compute_losses", failing)
+    with pytest.raises(SteerMoEError, match="not finite"):
+        train("model", "stages.steer.steps=50")
+    saved = read_tensors(tmp_path / "model/training/checkpoint.safetensors")
+    assert len(calls) == 2 + loop.MAX_SKIPS
+    assert saved["position"].tolist() == [0, 2]
+    assert all(tensor.isfinite().all() for tensor in saved.values())
+
+
+def test_bad_clips_are_named_and_counted_before_training(train, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    (tmp_path / "0.wav").unlink()
+    (tmp_path / "1.wav").write_bytes(encode(sound(31)))
+    (tmp_path / "2.wav").write_text("not audio")
+    train("model")
+    report = caplog.text.partition("steer ")[0]
+    assert all(part in report for part in ("0.wav: No such", "1.wav: is longer", "2.wav: is not audio", "3 left out"))
+
+
+def test_whole_sessions_are_held_out(train):
+    held = (train("model").folder / "training/valid.jsonl").read_text().splitlines()
+    assert (len(held), len({json.loads(line)["session"] for line in held})) == (3, 1)
+
+
+def test_the_teachers_outputs_are_cached(train, monkeypatch, manifest, tmp_path):
+    manifest.write_text(manifest.read_text().replace("Clip ", "clip x").replace('."', '"'))
+    settings = [f"run.cache={tmp_path / 'cache'}", "stages.steer.steps=0", "data.holdout=0", "data.crops=3"]
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        kill_at(patch, Network, "encode_stock", 1)
+        train("asks", *settings)
+    first = weights(train("first", *settings))
+    kill_at(monkeypatch, Network, "encode_stock", 1)
+    kill_at(monkeypatch, run.teachers, "answer", 1)
+    assert all(torch.equal(first[name], tensor) for name, tensor in weights(train("second", *settings)).items())
+
+
+def test_each_group_has_its_own_learning_rate(train):
+    first = train("first")
+    rates = ["stages.steer.steps=0", "stages.read.lr={vectors: 0, router: 0, projection: 1e-3}"]
+    before, after = weights(first), weights(train("second", f"start={first.folder}", *rates))
+    assert {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])} == {"projection"}
+
+
+@pytest.mark.parametrize(
+    ("overrides", "modes"),
+    [
+        ([], ["joint", "draft", "llm"]),
+        (["stages.read.steps=0"], ["joint", "draft"]),
+        (["stages.read.losses={llm: 1}"], ["llm"]),  # the steering has moved away from under the head
+        (["stages.read.losses={llm: 1}", "stages.read.lr={vectors: 0, router: 0}"], ["joint", "draft", "llm"]),
+    ],
+)
+def test_a_model_records_what_it_can_do_and_does_it(train, overrides, modes):
+    model = steermoe.load(train("model", *overrides).folder)
+    assert model.network.config.modes == modes
+    assert model.network.config.decode in modes
+    assert model.transcribe(sound(0.3), rate=16000, language="en").language == "en"
+    assert isinstance(model.ask("What?", sound(0.3), rate=16000, max_tokens=3), str)
+
+
+@pytest.mark.parametrize("loss", ["head", "window", "features", "llm", "answer", "distill"])
+def test_each_loss_falls(train, monkeypatch, loss):
+    original, values = loop.Trainer._step, []
+
+    def recording(*arguments):
+        values.append((losses := original(*arguments))[loss])
+        return losses
+
+    monkeypatch.setattr(loop.Trainer, "_step", recording)
+    stage = f"{{losses: {{{loss}: 1}}, steps: 12, batch_seconds: 99, lr: {{vectors: 0.1, projection: 0.01}}}}"
+    train("model", f"stages={{only: {stage}}}", "augment={}", "data.holdout=0", "data.balance=0", "data.wordings={}")
+    assert values[-1] < 0.98 * values[0]

@@ -50,8 +50,8 @@ class Trainer:
     def run(self) -> None:
         """Carry out whatever of the stages the checkpoint does not already hold."""
         reached, done = self.checkpoint.restore(self.network)
-        for index, (name, stage) in enumerate(self.recipe.active_stages.items()):
-            if index >= reached:
+        for index, (name, stage) in enumerate(self.recipe.stages.items()):
+            if index >= reached and name in self.recipe.active_stages:
                 self._run_stage(index, name, stage, done if index == reached else 0)
 
     def _run_stage(self, index: int, name: str, stage: Stage, done: int) -> None:

@@ -85,7 +85,9 @@ def test_inputs_of_one_name_get_a_file_each_and_a_broken_one_stops_nothing(call,
 
 def test_a_manifest_is_never_overwritten_by_its_transcripts(call, folder, manifest):
     before = manifest.read_bytes()
-    assert call("transcribe", manifest, "--model", folder, "--output-dir", ".", "--beam", 1)[0] == 0
+    for _ in range(2):
+        assert call("transcribe", manifest, "--model", folder, "--output-dir", ".", "--beam", 1)[0] == 0
+    assert not manifest.with_name("train-3.jsonl").exists()
     assert manifest.read_bytes() == before
     assert manifest.with_name("train-2.jsonl").read_bytes().count(b"\n") == 12
 

@@ -1,6 +1,5 @@
 """The Python interface to a loaded model."""
 
-import os
 from collections.abc import Iterable, Iterator
 
 from steermoe.data.audio import Audio, audio_name, read_audio
@@ -51,7 +50,7 @@ class Model:
         language: str | None = None,
     ) -> Iterator[Transcript | SteerMoEError]:
         """Transcribe paths or manifest rows in batches, in order. A bad clip yields its error; the rest go on."""
-        rows = (clip if isinstance(clip, Row) else Row(audio=os.fspath(clip) or ".") for clip in clips)
+        rows = (clip if isinstance(clip, Row) else Row.of(clip) for clip in clips)
         options = DecodeOptions(decode, beam, language)
         return recognize(self.network, read_turns(self.network, rows, language), options)
 

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs itself, so that `--help` is quick."""
 
+import io
 import json
 import logging
 import sys
@@ -50,23 +51,22 @@ def transcribe(
 ) -> None:
     """Transcribe clips of up to 30 seconds."""
     from steermoe.data.manifest import Row, read_manifest
-    from steermoe.files import write_atomically
     from steermoe.progress import track
-    from steermoe.recognition.formats import FORMATS, output_paths
+    from steermoe.recognition.formats import FORMATS, OutputFolder
 
     listed = [path.suffix.lower() == ".jsonl" for path in inputs]
     sources = [
-        read_manifest(path, encoding) if is_manifest else [Row(audio=str(path))]
+        read_manifest(path, encoding) if is_manifest else [Row.of(path)]
         for path, is_manifest in zip(inputs, listed, strict=True)
     ]
     rows, format = ([row for source in sources for row in source], format or ("jsonl" if any(listed) else "txt"))
-    targets = output_paths(inputs, output_dir, format) if output_dir else [None] * len(inputs)
+    folder = OutputFolder(output_dir, format) if output_dir else None
     loaded = _load(model, device, dtype)
     results = track(
         loaded.transcribe_many(rows, decode=decode, beam=beam, language=language), "Transcribing", len(rows)
     )
     failed = False
-    for source, target in zip(sources, targets, strict=True):
+    for path, source in zip(inputs, sources, strict=True):
         lines = []
         for result in islice(results, len(source)):
             if isinstance(result, SteerMoEError):
@@ -75,11 +75,12 @@ def transcribe(
                 continue
             if result.runaway:
                 log.warning("%s: the decoder looped or ran out of tokens; words may be missing", result.id)
-            lines.append(FORMATS[format](result) + "\n")
-            if target is None:
-                print(lines.pop(), end="", flush=True)
-        if target and lines:
-            write_atomically(target, "".join(lines))
+            if folder:
+                lines.append(FORMATS[format](result) + "\n")
+            else:
+                print(FORMATS[format](result), flush=True)
+        if folder and lines:
+            log.info("%s -> %s", path, folder.write(path, "".join(lines)))
     raise typer.Exit(failed)
 
 
@@ -196,6 +197,8 @@ class _Notes(logging.Handler):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # transcripts are in any script, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     log.handlers, log.propagate = [_Notes()], False
     log.setLevel(logging.INFO)
     try:

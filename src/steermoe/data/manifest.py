@@ -51,6 +51,11 @@ class Row(Labels):
     audio: str = Field(min_length=1)
     duration: Annotated[Annotated[float, Field(ge=0)] | None, Blank] = None
 
+    @classmethod
+    def of(cls, path: StrPath) -> Self:
+        """A whole file. Its name is not validated, since a file system allows names that are no valid text."""
+        return cls.model_construct(audio=os.fspath(path))
+
     def read(self, limit: float) -> Waveform:
         duration = None if self.start is None else self.duration
         return read_audio(self.audio, limit, Span(self.start or 0.0, duration, self.channel))

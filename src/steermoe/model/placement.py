@@ -16,10 +16,10 @@ class Placement:
 
     @property
     def batch_scale(self) -> float:
-        """How many times the CPU's batch this device holds: one for each 6 GB of a GPU."""
+        """How many times the CPU's batch this device holds: one for each 12 GB of a GPU."""
         if self.device.type != "cuda":
             return 1.0
-        return max(1.0, torch.cuda.get_device_properties(self.device).total_memory / 6e9)
+        return max(1.0, torch.cuda.get_device_properties(self.device).total_memory / 12e9)
 
 
 def choose_placement(device: str = "auto", dtype: Precision = "auto") -> Placement:

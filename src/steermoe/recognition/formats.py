@@ -1,10 +1,13 @@
 """Output formats, and where each transcript's file goes."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict
+from itertools import count
 from pathlib import Path
 
+from steermoe.errors import naming
+from steermoe.files import write_atomically
 from steermoe.options import Format
 from steermoe.recognition.results import Transcript
 
@@ -27,15 +30,23 @@ def _jsonl(transcript: Transcript) -> str:
 FORMATS: dict[Format, Callable[[Transcript], str]] = {"txt": _txt, "json": _json, "jsonl": _jsonl}
 
 
-def output_paths(inputs: Sequence[Path], folder: Path, format: Format) -> list[Path]:
-    """One file for each input: `x.txt`, then `x-2.txt` and so on. None is an input or another's output."""
-    taken = {str(path.resolve()).casefold() for path in inputs}
-    paths = []
-    for source in inputs:
-        path, count = folder / f"{source.stem}.{format}", 1
-        while str(path.resolve()).casefold() in taken:
-            count += 1
-            path = folder / f"{source.stem}-{count}.{format}"
-        taken.add(str(path.resolve()).casefold())
-        paths.append(path)
-    return paths
+class OutputFolder:
+    """Gives each input its own file, and replaces nothing: beside `x.wav`, an `x.txt` may be its reference."""
+
+    def __init__(self, path: Path, format: Format) -> None:
+        self.path, self.format = path, format
+        self.taken: set[str] = set()
+        with naming(path):
+            path.mkdir(parents=True, exist_ok=True)
+
+    def write(self, source: Path, content: str) -> Path:
+        """To `x.txt`, or else `x-2.txt` and so on. A rerun finds its own file again, if nothing has changed."""
+        data = content.encode(errors="backslashreplace")
+        for number in count(1):
+            path = self.path / f"{source.stem}{f'-{number}' * (number > 1)}.{self.format}"
+            with naming(path):
+                if path.name.casefold() not in self.taken and (not path.exists() or path.read_bytes() == data):
+                    break
+        self.taken.add(path.name.casefold())
+        write_atomically(path, data)
+        return path

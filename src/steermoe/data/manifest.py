@@ -31,6 +31,7 @@ class Labels(BaseModel):
     language: Annotated[Annotated[str, AfterValidator(language_code)] | None, Blank] = None
     speaker: Annotated[str | None, Blank] = None
     session: Annotated[str | None, Blank] = None
+    turn: Annotated[int | None, Blank] = None
 
     @model_validator(mode="after")
     def _is_identified(self) -> Self:
@@ -75,16 +76,7 @@ def read_manifest(path: StrPath, encoding: str = "utf-8-sig") -> list[Row]:
 
 def read_rows(path: StrPath, kind: type[RowT], encoding: str = "utf-8-sig") -> Iterator[RowT]:
     with naming(path):
-        content = Path(path).read_bytes()
-    try:
-        lines = content.decode(encoding).split("\n")
-    except LookupError as error:
-        raise SteerMoEError(f"unknown encoding {encoding!r}; try one such as cp1252 or utf-16") from error
-    except UnicodeDecodeError as error:
-        number = content.count(b"\n", 0, error.start) + 1
-        raise SteerMoEError(
-            f"{path}, line {number}: not valid {error.encoding}; name the file's encoding with --encoding"
-        ) from error
+        lines = decode_text(Path(path).read_bytes(), path, encoding).split("\n")
     rows = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
     if not rows:
         raise SteerMoEError(f"{path}: has no rows")
@@ -92,3 +84,16 @@ def read_rows(path: StrPath, kind: type[RowT], encoding: str = "utf-8-sig") -> I
         with naming(f"{path}, line {number}"):
             row = kind.model_validate_json(line.strip())
         yield row
+
+
+def decode_text(content: bytes, path: StrPath, encoding: str) -> str:
+    """The `content` of the file at `path`, less any byte-order mark. The encoding is the user's to name."""
+    try:
+        return content.decode(encoding).removeprefix("\ufeff")
+    except LookupError as error:
+        raise SteerMoEError(f"unknown encoding {encoding!r}; try one such as cp1252 or utf-16") from error
+    except UnicodeDecodeError as error:
+        number = error.object.count(b"\n", 0, error.start) + 1
+        raise SteerMoEError(
+            f"{path}, line {number}: not valid {error.encoding}; name the file's encoding with --encoding"
+        ) from error

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 from hypothesis import settings
-from tiny import build, encode, save_llm, save_whisper, sound, write_lines
+from tiny import build, encode, save_conformer, save_llm, save_whisper, sound, write_lines
 
 from steermoe.store import save_network
 
@@ -12,6 +12,12 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def whisper(tmp_path_factory):
     return save_whisper(tmp_path_factory.mktemp("whisper"))
+
+
+@pytest.fixture(scope="session")
+def encoders(whisper, tmp_path_factory):
+    conformers = {kind: save_conformer(tmp_path_factory.mktemp(kind), kind) for kind in ("parakeet", "w2v-bert")}
+    return {"whisper": whisper, **conformers}
 
 
 @pytest.fixture(scope="session")

@@ -87,6 +87,27 @@ def save_whisper(folder, mel_bins=80):
     return str(folder)
 
 
+def save_conformer(folder, kind):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+    torch.manual_seed(0)
+    if kind == "parakeet":
+        symbols = ["<unk>", "▁", "'", *"abcdefghijklmnopqrstuvwxyz"]
+        backend = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(symbols)}, [], unk_token="<unk>"))
+        backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+        transformers.PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(folder)
+        encoder = {"subsampling_conv_channels": 4, "initializer_range": 0.3, **sizes}
+        config = transformers.ParakeetCTCConfig(
+            vocab_size=len(symbols) + 1, pad_token_id=len(symbols), encoder_config=encoder, initializer_range=0.3
+        )
+        parts = transformers.ParakeetForCTC(config), transformers.ParakeetFeatureExtractor()
+    else:
+        config = transformers.Wav2Vec2BertConfig(initializer_range=0.3, **sizes)
+        parts = transformers.Wav2Vec2BertModel(config), transformers.SeamlessM4TFeatureExtractor()
+    for part in parts:
+        part.save_pretrained(folder)
+    return str(folder)
+
+
 def save_llm(folder, kind):
     """Its pad token is its end token, and its own generation config samples."""
     controls, template, _ = CHATS[kind]

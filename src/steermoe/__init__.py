@@ -13,13 +13,21 @@ from steermoe.recognition.results import Segment, Transcript
 
 if TYPE_CHECKING:
     from steermoe.api import Model, load
+    from steermoe.corpora import prepare
     from steermoe.evaluation.scoring import score
-    from steermoe.training.run import train
+    from steermoe.training.run import dry_run, train
 
-__all__ = ["Model", "Segment", "SteerMoEError", "Transcript", "load", "score", "train"]
+__all__ = ["Model", "Segment", "SteerMoEError", "Transcript", "dry_run", "load", "prepare", "score", "train"]
 
 # Imported on first use, because torch takes seconds to import.
-_LAZY = {"Model": "api", "load": "api", "score": "evaluation.scoring", "train": "training.run"}
+_LAZY = {
+    "Model": "api",
+    "dry_run": "training.run",
+    "load": "api",
+    "prepare": "corpora",
+    "score": "evaluation.scoring",
+    "train": "training.run",
+}
 
 
 def __getattr__(name: str) -> Any:

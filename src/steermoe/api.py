@@ -1,14 +1,16 @@
 """The Python interface to a loaded model."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from steermoe.data.audio import Audio, audio_name, read_audio
-from steermoe.data.manifest import Row, StrPath, read_manifest
+from steermoe.data.manifest import Row, StrPath, read_manifest, rows_of
 from steermoe.errors import SteerMoEError
+from steermoe.evaluation.inspection import GROUP_CLIPS, MOST_GROUPS, Inspection, inspect
 from steermoe.evaluation.report import Report, evaluate
 from steermoe.model.network import Network
 from steermoe.model.placement import choose_placement
-from steermoe.options import ANSWER_TOKENS, BEAM, Decode, DecodeOptions, Precision
+from steermoe.options import ANSWER_TOKENS, BEAM, Decode, DecodeOptions, Grouping, Precision
 from steermoe.recognition.answers import answer, check_question, prompts_about
 from steermoe.recognition.pipeline import Turn, allowed_languages, read_turns, recognize
 from steermoe.recognition.results import Transcript
@@ -85,6 +87,22 @@ class Model:
         """Score transcripts against `text` and answers against `answer`. `parts` adds what each part gives."""
         rows = read_manifest(manifest, encoding)
         return evaluate(self.network, rows, DecodeOptions(decode, beam, language), manifest, parts)
+
+    def inspect(
+        self, source: StrPath | None = None, *, by: Grouping = "language", encoding: str = "utf-8-sig"
+    ) -> Inspection:
+        """The aligner's size and scales; and its gates, on a clip or on the rows of a manifest grouped `by` a field."""
+        groups: dict[str, list[Row]] = {}
+        for row in [] if source is None else rows_of(source, encoding):
+            groups.setdefault(getattr(row, by) or "all", []).append(row)
+        window = self.network.encoder.window
+        return inspect(
+            self.network,
+            {
+                name: (Turn(row.id, row.read(window)) for row in rows[:GROUP_CLIPS])
+                for name, rows in islice(groups.items(), MOST_GROUPS)
+            },
+        )
 
     def _turn(self, audio: Audio, rate: int | None, language: str | None) -> Turn:
         languages = allowed_languages(self.network, language)

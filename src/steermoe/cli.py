@@ -7,14 +7,14 @@ import sys
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import steermoe
 from steermoe.errors import SteerMoEError
-from steermoe.options import ANSWER_TOKENS, BEAM, Decode, Format, Precision
+from steermoe.options import ANSWER_TOKENS, BEAM, Decode, Format, Grouping, Precision
 
 app = typer.Typer(
     help="Ears for a frozen LLM: transcribe, ask about audio, and train the aligner between them.",
@@ -50,16 +50,13 @@ def transcribe(
     dtype: Dtype = "auto",
 ) -> None:
     """Transcribe clips of up to 30 seconds."""
-    from steermoe.data.manifest import Row, read_manifest
+    from steermoe.data.manifest import is_manifest, rows_of
     from steermoe.progress import track
     from steermoe.recognition.formats import FORMATS, OutputFolder
 
-    listed = [path.suffix.lower() == ".jsonl" for path in inputs]
-    sources = [
-        read_manifest(path, encoding) if is_manifest else [Row.of(path)]
-        for path, is_manifest in zip(inputs, listed, strict=True)
-    ]
-    rows, format = ([row for source in sources for row in source], format or ("jsonl" if any(listed) else "txt"))
+    sources = [rows_of(path, encoding) for path in inputs]
+    rows = [row for source in sources for row in source]
+    format = format or ("jsonl" if any(map(is_manifest, inputs)) else "txt")
     folder = OutputFolder(output_dir, format) if output_dir else None
     loaded = _load(model, device, dtype)
     results = track(
@@ -101,27 +98,31 @@ def ask(
 
 @app.command()
 def train(
-    recipe: Annotated[str, Argument(help="A YAML file, or a shipped recipe: default, digits.")],
+    recipe: Annotated[str, Argument(help="A YAML file, or a shipped recipe such as default, base or digits.")],
     overrides: Annotated[list[str] | None, Argument(help="Changes to the recipe, as key.path=value.")] = None,
     train: Annotated[list[Path] | None, Option(help="A manifest; may be repeated.")] = None,
     valid: Annotated[Path | None, Option(help="By default whole sessions or speakers are held out.")] = None,
     output: Annotated[Path | None, Option(help="The model folder; by default runs/RECIPE.")] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only check the data and size the run; load no weights.")
+    ] = False,
     encoding: Annotated[str | None, Option(help="Of the manifests; by default UTF-8.")] = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
 ) -> None:
     """Train a model. The same command resumes a run that was stopped."""
     _hide_loading_bars()
-    result = steermoe.train(
-        recipe,
-        train or (),
-        valid=valid,
-        output=output,
-        overrides=overrides or (),
-        encoding=encoding,
-        device=device,
-        dtype=dtype,
-    )
+    options: dict[str, Any] = {
+        "valid": valid,
+        "overrides": overrides or (),
+        "encoding": encoding,
+        "device": device,
+        "dtype": dtype,
+    }
+    if dry_run:
+        print(steermoe.dry_run(recipe, train or (), **options).summary())
+        return
+    result = steermoe.train(recipe, train or (), output=output, **options)
     print(f"{result.summary()}\nsaved in {result.folder}".strip())
 
 
@@ -133,7 +134,7 @@ def evaluate(
     beam: Beam = BEAM,
     language: Language = None,
     parts: Annotated[bool, Option("--parts", help="Also show what the draft, the LLM and its audio each add.")] = False,
-    output: Annotated[Path | None, Option(help="A folder for hypotheses.jsonl and report.json.")] = None,
+    output: Annotated[Path | None, Option(help="A folder for hypotheses.jsonl, report.json and report.html.")] = None,
     encoding: Encoding = "utf-8-sig",
     device: Device = "auto",
     dtype: Dtype = "auto",
@@ -169,6 +170,42 @@ def score(
 
     result = steermoe.score(references, hypotheses, baseline=baseline, encoding=encoding)
     print(json.dumps(asdict(result)) if as_json else summarize({"error rate": result}))
+
+
+@app.command()
+def prepare(
+    layout: Annotated[
+        str,
+        Argument(
+            help="librispeech, aishell2, clotho-aqa, commonvoice, mlc-slm, kaldi, lhotse, parquet, csv or folder."
+        ),
+    ],
+    source: Annotated[Path, Argument(help="The corpus: one split's folder or file.", readable=False)],
+    output: Annotated[Path, Option(help="The manifest to write.")],
+    language: Annotated[str | None, Option(help="A code for every row. By default the corpus's own.")] = None,
+    encoding: Annotated[str, Option(help="Of the corpus's text files.", show_default="UTF-8")] = "utf-8-sig",
+) -> None:
+    """Turn a corpus into a manifest."""
+    print(steermoe.prepare(layout, source, output, language=language, encoding=encoding).summary())
+
+
+@app.command()
+def inspect(
+    source: Annotated[Path | None, Argument(help="An audio file, or a manifest (.jsonl).", readable=False)] = None,
+    model: ModelName = "default",
+    by: Annotated[
+        Grouping, Option(help="How to group a manifest's rows; the first 20 of the first 12 groups are used.")
+    ] = "language",
+    picture: Annotated[Path | None, Option(help="A PNG file to draw the experts in.")] = None,
+    encoding: Encoding = "utf-8-sig",
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+) -> None:
+    """Show a model's parameter counts and layer scales, and which experts fire."""
+    found = _load(model, device, dtype).inspect(source, by=by, encoding=encoding)
+    print(found.summary())
+    if picture:
+        found.draw(picture)
 
 
 def _hide_loading_bars() -> None:

@@ -8,6 +8,7 @@ from steermoe.errors import SteerMoEError
 Decode = Literal["joint", "llm", "draft"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Format = Literal["txt", "json", "jsonl"]
+Grouping = Literal["language", "speaker", "session", "answer"]
 
 BEAM = 5
 MAX_BEAM = 32

@@ -26,6 +26,12 @@ def test_balance_evens_out_the_languages(network, clips):
     assert counts["de"] == pytest.approx(counts["en"], rel=0.1)
 
 
+def test_a_stage_can_ask_for_a_share_of_questions(network, manifest):
+    clips = check_rows(network, read_manifest(manifest), 0, "") * 50
+    plans = [plan for batch in Planner(network, clips, Augment(), 0, answers=0.5).epoch([0], 60) for plan in batch]
+    assert np.mean([plan.clips[0].row.answer is not None for plan in plans]) == pytest.approx(0.5, abs=0.05)
+
+
 def test_augmented_examples_fit_the_window_and_keep_their_words(network, clips):
     network.encoder.window = window = 2.0
     changes = Augment(**dict.fromkeys(Augment.model_fields, 0.7))

@@ -32,3 +32,18 @@ def test_a_number_without_a_dot_is_a_number(recipe):
 def test_errors_name_the_key(recipe, override, message):
     with pytest.raises(SteerMoEError, match=message):
         read_recipe(recipe, [override])
+
+
+def test_a_recipe_extends_others_in_order(recipe, tmp_path):
+    (tmp_path / "wide.yaml").write_text("model: {experts: 16, pool: 2}")
+    (tmp_path / "mine.yaml").write_text("extends: [digits, wide.yaml]\nmodel: {pool: 8}")
+    mine, digits = read_recipe(tmp_path / "mine.yaml"), read_recipe("digits")
+    assert (mine.model.experts, mine.model.pool, mine.model.llm, mine.stages) == (
+        16,
+        8,
+        digits.model.llm,
+        digits.stages,
+    )
+    (tmp_path / "wide.yaml").write_text("extends: mine.yaml")
+    with pytest.raises(SteerMoEError, match="extends itself"):
+        read_recipe(tmp_path / "mine.yaml")

@@ -41,8 +41,20 @@ def kill_at(monkeypatch, owner, name, call):
     monkeypatch.setattr(owner, name, dying)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_only_the_aligner_changes_and_it_stays_float32(train, monkeypatch, dtype):
+@pytest.mark.parametrize(
+    ("encoder", "dtype", "overrides"),
+    [
+        ("whisper", "float32", []),
+        ("whisper", "bfloat16", []),
+        ("whisper", "bfloat16", ["model.experts=0", "model.lora=2"]),
+        ("parakeet", "float32", []),  # it has BatchNorm
+        ("w2v-bert", "float32", ["stages.steer.steps=0", "stages.read.losses.head=0"]),
+    ],
+)
+def test_only_the_aligner_changes_and_it_stays_float32(
+    train, encoders, manifest, monkeypatch, encoder, dtype, overrides
+):
+    manifest.write_text(manifest.read_text().replace('"de"', '"en"'))
     original, before = run._build, {}
 
     def tensors(network):
@@ -51,6 +63,7 @@ def test_only_the_aligner_changes_and_it_stays_float32(train, monkeypatch, dtype
             (owner, name): tensor.detach().clone()
             for owner, model in models.items()
             for name, tensor in [*model.named_parameters(), *model.named_buffers()]
+            if ".lora_" not in name
         }
 
     def build(*arguments):
@@ -59,7 +72,7 @@ def test_only_the_aligner_changes_and_it_stays_float32(train, monkeypatch, dtype
         return network
 
     monkeypatch.setattr(run, "_build", build)
-    saved = weights(train("model", dtype=dtype))
+    saved = weights(train("model", f"model.encoder={encoders[encoder]}", *overrides, dtype=dtype))
     for (owner, name), tensor in tensors(before["network"]).items():
         assert torch.equal(tensor, before["tensors"][owner, name]) == (owner != "aligner"), name
     assert {tensor.dtype for tensor in saved.values()} == {torch.float32}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import av
 
-from steermoe.data.audio import _check_whole
+from steermoe.data.audio import check_whole
 from steermoe.errors import SteerMoEError, naming
 
 
@@ -23,7 +23,7 @@ def read_header(path: str, content: bytes | None = None) -> Header:
     with naming(path):
         try:
             with Path(path).open("rb") if content is None else io.BytesIO(content) as file:
-                _check_whole(file)
+                check_whole(file)
                 with av.open(file, "r", options=options, metadata_errors="ignore") as media:
                     if not media.streams.audio:
                         raise ValueError("has no audio track")

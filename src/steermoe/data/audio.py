@@ -65,7 +65,7 @@ def read_audio(audio: Audio, limit: float, span: Span = WHOLE, rate: int | None 
 def _decode(file: BinaryIO, span: Span, limit: float) -> Waveform:
     if not file.seekable():
         file = io.BytesIO(file.read())
-    _check_whole(file)
+    check_whole(file)
     try:
         # With no protocol allowed, a playlist cannot make FFmpeg open anything but these bytes.
         with av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore") as media:
@@ -96,7 +96,7 @@ def _stated_seconds(media: Any, stream: Any) -> float:
     return 0.0
 
 
-def _check_whole(file: BinaryIO) -> None:
+def check_whole(file: BinaryIO) -> None:
     """FFmpeg reads a cut-off WAV or Ogg file as a shorter one; their framing tells the difference."""
     size = file.seek(0, os.SEEK_END)
     file.seek(max(0, size - 2**16))  # an Ogg page is smaller than this

@@ -16,12 +16,12 @@ def language_code(tag: str) -> str:
     return ALIASES.get(code, code)
 
 
-def parse_languages(tags: str | None, known: Collection[str]) -> tuple[str, ...]:
-    """The languages that a clip may be in, from `en` or `zh,en`. Empty means any."""
+def parse_languages(tags: str | None, known: Collection[str] | None) -> tuple[str, ...]:
+    """The languages that a clip may be in, from `en` or `zh,en`. Empty means any. Without `known`, all codes pass."""
     if tags is None or language_code(tags) == "auto":
         return ()
     codes = tuple(dict.fromkeys(map(language_code, tags.split(","))))
     for code in codes:
-        if code not in known:
+        if known is not None and code not in known:
             raise SteerMoEError(f"unknown language {code!r}: choose from {', '.join(sorted(known))}")
     return codes

@@ -74,6 +74,15 @@ def read_manifest(path: StrPath, encoding: str = "utf-8-sig") -> list[Row]:
     ]
 
 
+def is_manifest(path: StrPath) -> bool:
+    return Path(path).suffix.lower() == ".jsonl"
+
+
+def rows_of(path: StrPath, encoding: str = "utf-8-sig") -> list[Row]:
+    """The rows of a manifest, or the one row of an audio file."""
+    return read_manifest(path, encoding) if is_manifest(path) else [Row.of(path)]
+
+
 def read_rows(path: StrPath, kind: type[RowT], encoding: str = "utf-8-sig") -> Iterator[RowT]:
     with naming(path):
         lines = decode_text(Path(path).read_bytes(), path, encoding).split("\n")

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from steermoe.data.manifest import Row, StrPath
 from steermoe.errors import SteerMoEError
+from steermoe.evaluation.page import report_page
 from steermoe.evaluation.parts import read_all_ways, transcripts_by_part
 from steermoe.evaluation.scoring import Score, check_unique, same_answer, score_texts
 from steermoe.files import write_atomically
@@ -26,7 +27,9 @@ R = TypeVar("R")
 class Report:
     """Clips that could not be read are named in `refused` and left out of the scores."""
 
+    source: str
     options: DecodeOptions
+    references: list[Row] = field(default_factory=list)  # the rows that `score` covers
     score: Score | None = None
     parts: dict[str, Score] = field(default_factory=dict)
     accuracy: float | None = None
@@ -46,6 +49,12 @@ class Report:
         lines += [json.dumps({"utt_id": id, "answer": text}, ensure_ascii=False) for id, text in self.answers.items()]
         write_atomically(Path(folder) / "hypotheses.jsonl", "".join(line + "\n" for line in lines))
         write_atomically(Path(folder) / "report.json", json.dumps(summary, indent=2, ensure_ascii=False) + "\n")
+        if self.score:
+            texts = {id: found.text for id, found in self.transcripts.items()}
+            title = f"{Path(self.source).name}: {self.options.decode}, beam {self.options.beam}"
+            write_atomically(
+                Path(folder) / "report.html", report_page(title, self.references, texts, self.score, self.parts)
+            )
 
     def accept(self, rows: Sequence[Row], results: Iterable[R | SteerMoEError], doing: str) -> dict[str, R]:
         """The results by id, with the errors among them noted."""
@@ -67,12 +76,13 @@ def evaluate(
         raise SteerMoEError(f"{source}: no row has a `text`, or a `question` and an `answer`, to score against")
     check_unique(spoken, source)
     check_unique(asked, source)
-    report = Report(options)
+    report = Report(str(source), options)
     if spoken:
         report.options = DecodeOptions(decode_mode(network, options), options.beam, options.language)
         results = recognize(network, read_turns(network, spoken, options.language), options)
         report.transcripts = report.accept(spoken, results, "Transcribing")
     if heard := [row for row in spoken if row.id in report.transcripts]:
+        report.references = heard
         report.score = score_texts(heard, {id: found.text for id, found in report.transcripts.items()})
         if parts:
             texts = transcripts_by_part(network, read_all_ways(network, heard, options))

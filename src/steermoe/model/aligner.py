@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from steermoe.model.lora import LoRA
+
 
 class Steering(nn.Module):
     """A mixture of steering vectors after each encoder layer, with one router for all layers."""
@@ -49,13 +51,21 @@ class Aligner(nn.Module):
         super().__init__()
         self.steering = Steering(layers, experts, width) if experts else None
         self.projection = projection(width, llm_width, rank) if llm_width else None
+        self.lora: LoRA | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
 
     def groups(self) -> dict[str, list[nn.Parameter]]:
         """The parameters by the name of their learning rate."""
         groups = {}
         if self.steering is not None:
-            groups["vectors"] = [self.steering.vectors, self.steering.scales]
+            groups["vectors"] = [self.steering.vectors]
+            groups["scales"] = [self.steering.scales]
             groups["router"] = list(self.steering.router.parameters())
         if self.projection is not None:
             groups["projection"] = list(self.projection.parameters())
+        if self.lora is not None:
+            groups["lora"] = list(self.lora.parameters())
         return groups

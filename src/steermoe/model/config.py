@@ -34,6 +34,7 @@ class Architecture(Settings):
     encoder: Base
     llm: Base | None = None
     experts: int = Field(default=8, ge=0)
+    lora: int | None = Field(default=None, ge=1)  # the rank of LoRA on the encoder
     pool: int = Field(default=4, ge=1)
     pooling: Literal["average", "max"] = "average"
     rank: int | None = Field(default=None, ge=1)

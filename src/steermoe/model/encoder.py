@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from steermoe.data.audio import Waveform
 from steermoe.model.search import Hypothesis
@@ -24,10 +24,6 @@ class Encoded:
     @property
     def mask(self) -> Tensor:
         return length_mask(self.frames, self.hidden)
-
-    def select(self, rows: Sequence[int]) -> "Encoded":
-        frames = [self.frames[row] for row in rows]
-        return Encoded(self.hidden[list(rows), : max(frames)], frames, [self.seconds[row] for row in rows])
 
 
 def length_mask(lengths: Sequence[int], padded: Tensor) -> Tensor:
@@ -68,15 +64,20 @@ class Head(Protocol):
     def draft(self, encoded: Encoded, languages: Sequence[Sequence[str]], beam: int) -> list[Draft]:
         """Transcribe each clip in the language that `detect` gives."""
 
-    def force(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> Forced:
-        """Predict `texts`. Each clip's first target is its language, or that it has no speech."""
+    def costs(
+        self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None], stock: Encoded | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """For each target: the cost of `texts`, and the divergence from what the head predicts from `stock`."""
 
 
 class Encoder(Protocol):
     """A frozen speech encoder whose layers can be steered."""
 
+    model: Any  # of transformers
+    blocks: nn.ModuleList  # the layers
     width: int
-    layers: int
+    frame_rate: float  # frames a second
+    stock_tail: float  # seconds of silence that it was published with after each clip
     window: float  # the longest clip, in seconds
 
     @property

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import HFValidationError
+from transformers import AutoConfig, AutoModelForSpeechSeq2Seq, GenerationConfig
 
 from steermoe.errors import SteerMoEError, first_line, naming
 from steermoe.model.config import Base
@@ -37,5 +38,11 @@ def pretrained(loader: Any, base: Base, **options: Any) -> Any:
 @torch.inference_mode(False)  # gradients must be able to pass through, wherever it is first needed
 def frozen(loader: Any, base: Base, placement: Placement) -> Any:
     """Load weights that never train. Only safetensors are read, so nothing is unpickled."""
-    model = pretrained(loader, base, dtype=placement.dtype, use_safetensors=True)
+    if placement.device.type == "meta":  # the shapes alone, which a dry run gets without downloading weights
+        with placement.device:
+            model = loader.from_config(pretrained(AutoConfig, base), dtype=placement.dtype)
+        if loader is AutoModelForSpeechSeq2Seq:
+            model.generation_config = pretrained(GenerationConfig, base)
+    else:
+        model = pretrained(loader, base, dtype=placement.dtype, use_safetensors=True)
     return model.requires_grad_(False).eval().to(placement.device)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 
 from torch import Tensor
@@ -11,14 +12,20 @@ from steermoe.data.audio import Waveform
 from steermoe.errors import SteerMoEError
 from steermoe.model.aligner import Aligner, pool
 from steermoe.model.config import Base, ModelConfig
+from steermoe.model.conformer import Parakeet, W2vBert
 from steermoe.model.encoder import Encoded, Encoder, Head
 from steermoe.model.hub import frozen, pretrained
 from steermoe.model.llm import LLM
+from steermoe.model.lora import LoRA
 from steermoe.model.placement import Placement
 from steermoe.model.whisper import WhisperEncoder
 
 # By the `model_type` in a base model's config.
-ENCODERS: dict[str, Callable[[Base, Placement], Encoder]] = {"whisper": WhisperEncoder}
+ENCODERS: dict[str, Callable[[Base, Placement], Encoder]] = {
+    "whisper": WhisperEncoder,
+    "parakeet_ctc": Parakeet,
+    "wav2vec2-bert": W2vBert,
+}
 
 
 class Network:
@@ -30,9 +37,11 @@ class Network:
             raise SteerMoEError(f"{shape.encoder.id}: a {kind} model; encoders can be {', '.join(ENCODERS)}")
         self.encoder = ENCODERS[kind](shape.encoder, placement)
         llm_width = pretrained(AutoConfig, shape.llm).get_text_config().hidden_size if shape.llm else None
-        self.aligner = Aligner(self.encoder.layers, self.encoder.width, shape.experts, llm_width, shape.rank)
+        self.aligner = Aligner(len(self.encoder.blocks), self.encoder.width, shape.experts, llm_width, shape.rank)
+        if shape.lora:
+            self.aligner.lora = LoRA(self.encoder.blocks, shape.lora)
         self.aligner.to(placement.device)
-        self.tail = self.encoder.window if shape.window else shape.tail
+        self.tail = self.encoder.stock_tail if shape.window else shape.tail
 
     @cached_property
     def llm(self) -> LLM:
@@ -55,15 +64,16 @@ class Network:
         for parameter in self.aligner.projection[-1].parameters():
             parameter.data *= scale
 
-    def padded_seconds(self, seconds: float) -> float:
-        return min(seconds + self.tail, self.encoder.window)
+    def padded_seconds(self, seconds: float, stock: bool = False) -> float:
+        return min(seconds + (self.encoder.stock_tail if stock else self.tail), self.encoder.window)
 
     def encode(self, clips: Sequence[Waveform]) -> Encoded:
         return self.encoder.encode(clips, self.tail, self.aligner.steering)
 
     def encode_stock(self, clips: Sequence[Waveform]) -> Encoded:
-        """The encoder as it was published, unsteered and with its full window: the teacher."""
-        return self.encoder.encode(clips, self.encoder.window, None)
+        """The encoder as it was published, unsteered and with its own padding: the teacher."""
+        with self.aligner.lora.switched_off() if self.aligner.lora else nullcontext():
+            return self.encoder.encode(clips, self.encoder.stock_tail, None)
 
     def audio_tokens(self, encoded: Encoded) -> list[Tensor]:
         """Pool, norm, project: one (tokens, LLM width) tensor a clip."""

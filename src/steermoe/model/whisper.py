@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import AutoTokenizer, WhisperForConditionalGeneration
+from transformers import AutoModelForSpeechSeq2Seq, AutoTokenizer
 from transformers.audio_utils import mel_filter_bank
 
 from steermoe.data.audio import SAMPLE_RATE, Waveform
@@ -26,12 +26,14 @@ REACH = 3  # frames past a clip's end that the FFT and the convolutions see
 
 class WhisperEncoder:
     def __init__(self, base: Base, placement: Placement) -> None:
-        self.model = frozen(WhisperForConditionalGeneration, base, placement)
+        self.model = frozen(AutoModelForSpeechSeq2Seq, base, placement)
         self.head = WhisperHead(self.model, pretrained(AutoTokenizer, base))
         config = self.model.config
         self.width: int = config.d_model
-        self.layers: int = config.encoder_layers
+        self.blocks = self.model.model.encoder.layers
+        self.frame_rate = float(FRAME_RATE)
         self.window: float = config.max_source_positions / FRAME_RATE
+        self.stock_tail = self.window
         filters = mel_filter_bank(
             1 + FFT // 2, config.num_mel_bins, 0, SAMPLE_RATE / 2, SAMPLE_RATE, norm="slaney", mel_scale="slaney"
         )
@@ -57,7 +59,7 @@ class WhisperEncoder:
         hidden = F.gelu(encoder.conv2(F.gelu(encoder.conv1(mel)))).transpose(1, 2)[:, : max(frames)]
         hidden = hidden.contiguous() + encoder.embed_positions.weight[: max(frames)]
         mask = length_mask(frames, hidden)[:, None, None] if min(frames) < max(frames) else None
-        for index, layer in enumerate(encoder.layers):
+        for index, layer in enumerate(self.blocks):
             hidden = layer(hidden, mask)
             if steer is not None:
                 hidden = steer(index, hidden)

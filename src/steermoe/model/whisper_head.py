@@ -144,6 +144,7 @@ class WhisperHead:
         return drafts
 
     def force(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> Forced:
+        """Predict `texts`. Each clip's first target is its language, or that it has no speech."""
         inputs, targets = [], []
         for text, language in zip(texts, languages, strict=True):
             tag, words = self.languages[language or "en"], self._tokens(text)
@@ -155,3 +156,20 @@ class WhisperHead:
         predicting[:, 1 : 1 + len(self.task)] = False  # the task tokens are given, never predicted
         rows, positions = predicting.nonzero(as_tuple=True)
         return Forced(self._logits(hidden[rows, positions]), torch.cat(targets).to(device), rows)
+
+    def costs(
+        self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None], stock: Encoded | None
+    ) -> tuple[Tensor, Tensor | None]:
+        forced = self.force(encoded, texts, languages)
+        logprobs = forced.logits.log_softmax(-1)
+        costs = F.nll_loss(logprobs, forced.targets, reduction="none")
+        if stock is None:
+            return costs, None
+        with torch.no_grad():
+            teacher = self.force(stock, texts, languages).logits.log_softmax(-1)
+        divergence = F.kl_div(logprobs, teacher, reduction="none", log_target=True).sum(-1)
+        # The teacher invents words in silence, so it teaches speech only. There it alone teaches the
+        # language: labels would draw every other language towards the few in the data.
+        speech = torch.tensor([bool(text) for text in texts], device=costs.device)[forced.rows]
+        opening = forced.rows.diff(prepend=forced.rows.new_full((1,), -1)) > 0
+        return costs[~(speech & opening)], divergence[speech]

@@ -6,11 +6,11 @@ model:
   encoder: openai/whisper-small
   llm: ibm-granite/granite-4.0-350m
   experts: 64
-  tail: 1.0
+  tail: 2.0
 data:
   holdout: 0.08
   sounds: true
-  crops: 2000
+  crops: 1200
   balance: 0.3
   wordings:
     What is making this sound?:
@@ -92,11 +92,12 @@ augment:
 stages:
   steer:
     losses: {head: 0.5, window: 1, features: 1}
-    lr: {vectors: 3e-2, router: 2e-3}
-    steps: 2000
-    batch_seconds: 240
+    lr: {vectors: 5e-2, scales: 2e-3, router: 4e-3}
+    steps: 2600
+    batch_seconds: 220
   read:
-    losses: {llm: 1, answer: 0.3, distill: 0.5}
-    lr: {vectors: 0, router: 0, projection: 2e-4}
+    losses: {llm: 0.5, answer: 0.5, distill: 1}
+    lr: {vectors: 0, router: 0, projection: 4e-4}
+    answers: 0.3
     steps: 1000
     batch_seconds: 300

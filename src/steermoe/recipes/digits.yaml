@@ -7,6 +7,7 @@ model:
   llm: HuggingFaceTB/SmolLM2-135M-Instruct
   experts: 8
   instruction: Transcribe.
+centre_router: false
 data:
   restyle: false
 augment:

@@ -40,7 +40,7 @@ class Turn:
 
 
 def allowed_languages(network: Network, tags: str | None) -> tuple[str, ...]:
-    return parse_languages(tags, network.head.languages)
+    return parse_languages(tags, network.head.languages if network.encoder.head else None)
 
 
 def read_turns(network: Network, rows: Iterable[Row], language: str | None) -> Iterator[Turn | SteerMoEError]:
@@ -64,14 +64,14 @@ def map_turns(
     network: Network,
     work: Callable[[list[Turn]], Sequence[R]],
     turns: Iterable[Turn | SteerMoEError],
-    padded: Callable[[float], float] | None = None,
+    stock: bool = False,
 ) -> Iterator[R | SteerMoEError]:
     """Apply `work` to batches of turns. Each result comes once, in order; errors pass through in their place.
 
-    Only a window of turns is held, so memory does not grow with their number.
+    Only a window of turns is held, so memory does not grow with their number. `stock` says that
+    `work` runs the stock encoder, whose padding then counts towards a batch.
     """
     budget = BATCH_SECONDS * network.placement.batch_scale
-    padded = padded or network.padded_seconds
     remaining = iter(turns)
     while True:
         window: list[Turn | SteerMoEError] = []
@@ -79,7 +79,7 @@ def map_turns(
         for turn in remaining:
             window.append(turn)
             if isinstance(turn, Turn):
-                sizes.append(max(padded(turn.seconds), SHORTEST_SECONDS))
+                sizes.append(max(network.padded_seconds(turn.seconds, stock), SHORTEST_SECONDS))
             if sum(sizes) >= WINDOW_BATCHES * budget:
                 break
         if not window:

@@ -13,7 +13,6 @@ from steermoe.training.recipe import Recipe
 def model_card(network: Network, recipe: Recipe, train: Sequence[Clip], results: str) -> str:
     shape = network.config.architecture
     bases = " and ".join(f"`{base.id}`" for base in (shape.encoder, shape.llm) if base)
-    parameters = sum(parameter.numel() for parameter in network.aligner.parameters())
     languages = ", ".join(sorted({clip.language for clip in train if clip.language})) or "not given"
     hours = sum(clip.seconds for clip in train) / 3600
     # A card is published with its model, so it names the manifests without their folders.
@@ -26,7 +25,7 @@ pipeline_tag: automatic-speech-recognition
 
 # A steermoe model
 
-{parameters:,} trained parameters for the frozen {bases}.
+{network.aligner.size:,} trained parameters for the frozen {bases}.
 It decodes with: {", ".join(network.config.modes) or "nothing; it answers questions"}.
 Trained on {len(train)} clips ({hours:.2f} h) from {manifests}. Languages: {languages}.
 

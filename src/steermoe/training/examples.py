@@ -54,8 +54,11 @@ def _kind(clip: Clip) -> tuple[str | None, ...]:
 
 
 class Planner:
-    def __init__(self, network: Network, clips: Sequence[Clip], changes: Augment, balance: float) -> None:
+    def __init__(
+        self, network: Network, clips: Sequence[Clip], changes: Augment, balance: float, answers: float | None = None
+    ) -> None:
         self.network, self.clips, self.changes, self.balance = network, clips, changes, balance
+        self.answers = answers
         self.sounds = [clip for clip in clips if not clip.text and clip.row.answer]
         self.kinds = defaultdict(list)
         for clip in clips:
@@ -77,7 +80,10 @@ class Planner:
     def _draw(self, random: Generator) -> list[int]:
         """About as many clips as there are, with rare languages repeated and common ones thinned."""
         counts = Counter(clip.language for clip in self.clips)
-        weights = np.array([counts[clip.language] ** -self.balance for clip in self.clips])
+        weights = np.array([counts[clip.language] ** -self.balance for clip in self.clips], dtype=float)
+        asked = np.array([clip.row.answer is not None for clip in self.clips])
+        if self.answers is not None and asked.any() and not asked.all():
+            weights[asked] *= self.answers / (1 - self.answers) * weights[~asked].sum() / weights[asked].sum()
         repeats = np.floor(weights / weights.mean() + random.random(len(weights))).astype(int)
         return np.repeat(np.arange(len(weights)), repeats).tolist()
 

@@ -5,7 +5,9 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, count, islice
 from statistics import fmean
 
@@ -15,12 +17,14 @@ from accelerate import Accelerator
 from steermoe.errors import SteerMoEError
 from steermoe.model.network import Network
 from steermoe.progress import track
+from steermoe.training.centring import Centring
 from steermoe.training.checkpoint import Checkpoint
 from steermoe.training.corpus import Clip, in_workers
 from steermoe.training.examples import Example, Plan, Planner, Renderer
 from steermoe.training.losses import compute_losses
 from steermoe.training.recipe import Augment, Recipe, Stage
 
+CENTRING_CLIPS = 32
 MAX_SKIPS = 10  # batches in a row with a loss or a gradient that is not finite
 
 log = logging.getLogger(__name__)
@@ -47,15 +51,25 @@ class Trainer:
     checkpoint: Checkpoint
     accelerator: Accelerator
 
+    @cached_property
+    def _centring(self) -> Centring | None:
+        steering = self.network.aligner.steering
+        if steering is None or not self.recipe.centre_router:
+            return None
+        clips = self.train[:: math.ceil(len(self.train) / CENTRING_CLIPS)]
+        return Centring(self.network, steering, [clip.row.read(self.network.encoder.window) for clip in clips])
+
     def run(self) -> None:
         """Carry out whatever of the stages the checkpoint does not already hold."""
+        if self._centring and self.recipe.start is None:
+            self._centring.initialize()
         reached, done = self.checkpoint.restore(self.network)
         for index, (name, stage) in enumerate(self.recipe.stages.items()):
             if index >= reached and name in self.recipe.active_stages:
                 self._run_stage(index, name, stage, done if index == reached else 0)
 
     def _run_stage(self, index: int, name: str, stage: Stage, done: int) -> None:
-        planner = Planner(self.network, self.train, self.recipe.augment, self.recipe.data.balance)
+        planner = Planner(self.network, self.train, self.recipe.augment, self.recipe.data.balance, stage.answers)
         epochs = (planner.epoch([self.recipe.seed, index, epoch], stage.batch_seconds) for epoch in count())
         first = next(epochs)
         steps = stage.steps or math.ceil(stage.epochs * len(first))
@@ -94,6 +108,7 @@ class Trainer:
         groups = []
         for name, parameters in self.network.aligner.groups().items():
             peak = getattr(stage.lr, name)
+            peak = stage.lr.vectors if peak is None else peak
             for parameter in parameters:
                 parameter.requires_grad_(peak > 0)
             groups.append({"params": parameters, "peak": peak})
@@ -107,10 +122,14 @@ class Trainer:
         if terms:
             total = torch.stack(terms).sum()
             self.accelerator.backward(total)
+            centring = self._centring if stage.lr.router else None
+            if centring:
+                centring.centre_gradient()
             norm = self.accelerator.clip_grad_norm_(self.network.aligner.parameters(), stage.clip)
             if not (total + norm).isfinite():
                 return None
-            optimizer.step()
+            with centring.centred() if centring else nullcontext():
+                optimizer.step()
         return {name: loss.item() for name, loss in losses.items()}
 
     @torch.no_grad()

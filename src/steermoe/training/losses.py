@@ -20,39 +20,27 @@ def compute_losses(network: Network, batch: Sequence[Example], weights: Losses) 
     if weights.window or weights.features:
         with torch.no_grad():
             stock = network.encode_stock([example.samples for example in batch])
-    terms: dict[str, Tensor] = {}
+    terms: dict[str, Tensor | None] = {}
     if weights.head or weights.window:
-        terms |= _through_head(network, batch, encoded, stock if weights.window else None)
+        texts, languages = [example.text for example in batch], [example.language for example in batch]
+        terms["head"], terms["window"] = network.head.costs(
+            encoded, texts, languages, stock if weights.window else None
+        )
     if stock is not None:
         terms["features"] = _feature_distance(network, encoded, stock)
     if weights.through_llm:
         terms |= _through_llm(network, batch, encoded, weights)
-    return {name: costs.mean() for name, costs in terms.items() if getattr(weights, name) and len(costs)}
-
-
-def _through_head(
-    network: Network, batch: Sequence[Example], encoded: Encoded, stock: Encoded | None
-) -> dict[str, Tensor]:
-    texts, languages = [example.text for example in batch], [example.language for example in batch]
-    forced = network.head.force(encoded, texts, languages)
-    logprobs = forced.logits.log_softmax(-1)
-    costs = F.nll_loss(logprobs, forced.targets, reduction="none")
-    if stock is None:
-        return {"head": costs}
-    with torch.no_grad():
-        teacher = network.head.force(stock, texts, languages).logits.log_softmax(-1)
-    divergence = F.kl_div(logprobs, teacher, reduction="none", log_target=True).sum(-1)
-    # The teacher invents words in silence, so it teaches speech only. There it alone teaches the
-    # language: labels would draw every other language towards the few in the data.
-    speech = torch.tensor([bool(text) for text in texts], device=costs.device)[forced.rows]
-    opening = forced.rows.diff(prepend=forced.rows.new_full((1,), -1)) > 0
-    return {"head": costs[~(speech & opening)], "window": divergence[speech]}
+    return {
+        name: costs.mean()
+        for name, costs in terms.items()
+        if getattr(weights, name) and costs is not None and len(costs)
+    }
 
 
 def _feature_distance(network: Network, encoded: Encoded, stock: Encoded) -> Tensor:
     """For each frame of a clip. Its tail is left free, to stand in for the rest of the window."""
-    rate = stock.hidden.shape[1] / network.encoder.window
-    own = length_mask([int(seconds * rate) for seconds in encoded.seconds], encoded.hidden)
+    own = length_mask([int(seconds * network.encoder.frame_rate) for seconds in encoded.seconds], encoded.hidden)
+    own = own[:, : stock.hidden.shape[1]]
     ours, theirs = (network.encoder.norm(side.hidden[:, : own.shape[1]]).float() for side in (encoded, stock))
     return (ours - theirs).square().mean(-1)[own]
 

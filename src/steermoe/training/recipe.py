@@ -1,6 +1,7 @@
 """Recipes: validated YAML that says what to build, from what, in which stages."""
 
 from collections.abc import Sequence
+from functools import reduce
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -72,8 +73,13 @@ class Rates(Settings):
     """Peak learning rates; 0 freezes a group. The defaults are the paper's."""
 
     vectors: Weight = 1e-2
+    scales: Weight | None = None  # by default that of the vectors
     router: Weight = 1e-3
     projection: Weight = 1e-4
+    lora: Weight = 1e-4
+
+    def moves_encoder(self, shape: Architecture) -> bool:
+        return bool((shape.experts and (self.vectors or self.scales or self.router)) or (shape.lora and self.lora))
 
 
 class Stage(Settings):
@@ -82,6 +88,7 @@ class Stage(Settings):
     steps: int | None = Field(default=None, ge=0)  # overrides `epochs`; 0 skips the stage
     epochs: float = Field(default=1.0, gt=0)
     batch_seconds: float = Field(default=60.0, gt=0)
+    answers: float | None = Field(default=None, ge=0, lt=1)  # the share of examples that have a question
     warmup: Share = 0.05
     weight_decay: Weight = 0.01
     clip: float = Field(default=1.0, gt=0)
@@ -108,6 +115,7 @@ class Recipe(Settings):
     data: Data = Data()
     augment: Augment = Augment()
     stages: dict[str, Stage] = Field(min_length=1)
+    centre_router: bool = True  # see training/centring.py; the paper does not
     seed: int = Field(default=0, ge=0)
     run: Run = Run()
 
@@ -118,8 +126,7 @@ class Recipe(Settings):
                 raise ValueError(f"stages.{name} trains through the LLM, so give model.llm")
             if stage.losses.distill and not self.data.questions:
                 raise ValueError(f"stages.{name}.losses.distill needs data.questions")
-            steers = self.model.experts and (stage.lr.vectors or stage.lr.router)
-            if not steers and not (stage.losses.through_llm and stage.lr.projection):
+            if not stage.lr.moves_encoder(self.model) and not (stage.losses.through_llm and stage.lr.projection):
                 raise ValueError(f"stages.{name} has no weights to train: its losses reach none with a rate")
         return self
 
@@ -130,16 +137,8 @@ class Recipe(Settings):
 
 def read_recipe(name: StrPath, overrides: Sequence[str] = (), data: dict[str, Any] | None = None) -> Recipe:
     """A YAML file or a shipped recipe, changed by `key.path=value` overrides and by settings of its `data`."""
-    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
-    path = Path(name)
-    if not path.is_file():
-        if path.stem not in shipped or path.parent.as_posix() not in (".", "recipes"):
-            raise SteerMoEError(f"{name}: no such file, nor a shipped recipe ({', '.join(shipped)})")
-        path = shipped[path.stem]
+    tree = _read_tree(name)
     with naming(name):
-        tree = _parse(path.read_bytes(), name)
-        if not isinstance(tree, dict):
-            raise SteerMoEError(f"{name}: a recipe is a mapping with model, data and stages")
         for override in overrides:
             key, equals, value = override.partition("=")
             if not equals:
@@ -148,6 +147,37 @@ def read_recipe(name: StrPath, overrides: Sequence[str] = (), data: dict[str, An
         for key, setting in (data or {}).items():
             _set(tree, ["data", key], setting)
         return Recipe.model_validate(tree)
+
+
+def _locate(name: StrPath, beside: Path | None) -> Path:
+    """A file (for a recipe that is extended, beside the one that extends it), or else a shipped recipe."""
+    shipped = {path.stem: path for path in sorted(SHIPPED.glob("**/*.yaml"))}
+    path = (beside.parent if beside else Path()) / name
+    if path.is_file():
+        return path
+    if path.stem not in shipped or Path(name).parts[0] not in (path.name, "recipes"):
+        raise SteerMoEError(f"{name}: no such file, nor a shipped recipe ({', '.join(shipped)})")
+    return shipped[path.stem]
+
+
+def _read_tree(name: StrPath, below: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """A recipe's settings laid over those of the recipes that it `extends`, in their order."""
+    path = _locate(name, below[-1] if below else None).resolve()
+    if path in below:
+        raise SteerMoEError(f"{name}: extends itself")
+    with naming(name):
+        own = _parse(path.read_bytes(), name)
+    if not isinstance(own, dict):
+        raise SteerMoEError(f"{name}: a recipe is a mapping with model, data and stages")
+    bases = own.pop("extends", [])
+    trees = [_read_tree(str(base), (*below, path)) for base in (bases if isinstance(bases, list) else [bases])]
+    return reduce(_merge, [*trees, own])
+
+
+def _merge(base: Any, over: Any) -> Any:
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {key: _merge(base.get(key), value) for key, value in over.items()}
+    return over
 
 
 def _parse(text: str | bytes, source: StrPath) -> Any:

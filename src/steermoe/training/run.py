@@ -26,6 +26,7 @@ from steermoe.training import teachers
 from steermoe.training.card import model_card
 from steermoe.training.checkpoint import Checkpoint
 from steermoe.training.corpus import Clip, read_corpus
+from steermoe.training.dry_run import Estimate, estimate
 from steermoe.training.fit import fit_decoding
 from steermoe.training.loop import Trainer
 from steermoe.training.recipe import Recipe, read_recipe
@@ -56,11 +57,7 @@ def train(
     dtype: Precision = "auto",
 ) -> Trained:
     """Train `recipe` into the folder `output`. The same call resumes a run that was stopped."""
-    manifests = [os.fspath(path) for path in ([train] if isinstance(train, str | os.PathLike) else train)]
-    given = {"train": manifests, "valid": valid and os.fspath(valid), "encoding": encoding}
-    settings = read_recipe(recipe, overrides, {key: value for key, value in given.items() if value})
-    if not settings.data.train:
-        raise SteerMoEError(f"{recipe}: names no training data; give a manifest with --train")
+    settings = _settings(recipe, train, valid, overrides, encoding)
     folder = Path(output or Path("runs") / Path(recipe).stem)
     work = folder / "training"
     if not work.is_dir() and folder.exists() and (folder.is_file() or any(folder.iterdir())):
@@ -91,6 +88,38 @@ def train(
     return result
 
 
+def dry_run(
+    recipe: StrPath,
+    train: Sequence[StrPath] | StrPath = (),
+    *,
+    valid: StrPath | None = None,
+    overrides: Sequence[str] = (),
+    encoding: str | None = None,
+    device: str = "auto",
+    dtype: Precision = "auto",
+) -> Estimate:
+    """Check the recipe and every clip, and size the run. No weights are loaded and nothing is written."""
+    settings = _settings(recipe, train, valid, overrides, encoding)
+    shapes_only = Placement(torch.device("meta"), choose_placement(device, dtype).dtype)
+    network = Network(ModelConfig(architecture=settings.model), shapes_only)
+    return estimate(network, settings, *map(len, read_corpus(network, settings)))
+
+
+def _settings(
+    recipe: StrPath,
+    train: Sequence[StrPath] | StrPath,
+    valid: StrPath | None,
+    overrides: Sequence[str],
+    encoding: str | None,
+) -> Recipe:
+    manifests = [os.fspath(path) for path in ([train] if isinstance(train, str | os.PathLike) else train)]
+    given = {"train": manifests, "valid": valid and os.fspath(valid), "encoding": encoding}
+    settings = read_recipe(recipe, overrides, {key: value for key, value in given.items() if value})
+    if not settings.data.train:
+        raise SteerMoEError(f"{recipe}: names no training data; give a manifest with --train")
+    return settings
+
+
 def _build(recipe: Recipe, placement: Placement) -> Network:
     """The network before training, with a config that lists what it will be able to do after."""
     shape = recipe.model
@@ -103,11 +132,13 @@ def _build(recipe: Recipe, placement: Placement) -> Network:
         network = load_network(recipe.start, placement)
         if differing := [key for key, value in shape if value != getattr(network.config.architecture, key)]:
             raise SteerMoEError(f"{recipe.start}: its {CONFIG} and the recipe differ in {', '.join(differing)}")
+    if network.encoder.head is None and any("draft" in stage.losses.skills for stage in recipe.active_stages.values()):
+        raise SteerMoEError(f"{shape.encoder.id}: has no head, so use only the losses llm, answer and distill")
     if not network.config.llm_hears and any(stage.losses.through_llm for stage in recipe.active_stages.values()):
         network.match_embedding_scale()
     skills = set(network.config.skills)
     for stage in recipe.active_stages.values():
-        if shape.experts and (stage.lr.vectors or stage.lr.router):
+        if stage.lr.moves_encoder(shape):
             # Steering moves the features under both readers: only one that is trained along keeps working.
             skills &= {"write", "answer"} if stage.losses.through_llm else set()
         skills |= stage.losses.skills

@@ -62,7 +62,7 @@ def label(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) 
         clips = [replace(clip, text=None) if clip.text else clip for clip in clips]
 
     def needs_teacher(clip: Clip) -> bool:
-        if not clip.text:
+        if not clip.text or network.encoder.head is None:
             return clip.text is None
         return (data.restyle and is_bare(clip.text)) or (needs_language and clip.language is None)
 
@@ -74,15 +74,15 @@ def label(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) 
     def transcribe(missing: list[Clip]) -> Iterable[tuple[Clip, Any]]:
         missing.sort(key=lambda clip: clip.seconds)  # transcripts of like length end together
         turns = read_turns(network, [clip.row for clip in missing], None)
-        for clip, result in zip(
-            missing, map_turns(network, listen, turns, lambda _: network.encoder.window), strict=True
-        ):
+        for clip, result in zip(missing, map_turns(network, listen, turns, stock=True), strict=True):
             if isinstance(result, SteerMoEError):
                 raise result
             yield clip, result
 
     teacher = network.config.architecture.encoder.model_dump()
     asked = [clip for clip in clips if needs_teacher(clip)]
+    if asked and network.encoder.head is None:
+        raise SteerMoEError(f"{asked[0].row.id}: has no `text`, and {teacher['id']} has no head to write one")
     heard = iter(cached(cache, asked, lambda clip: [teacher, clip.digest, clip.language], transcribe))
     labelled = []
     for clip in clips:

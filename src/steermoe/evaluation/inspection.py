@@ -1,0 +1,111 @@
+"""Looking inside the aligner: its size, and which experts fire where."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from steermoe.data.manifest import StrPath
+from steermoe.errors import SteerMoEError
+from steermoe.files import write_atomically
+from steermoe.model.network import Network
+from steermoe.recognition.pipeline import Turn
+
+MOST_GROUPS = 12
+GROUP_CLIPS = 20
+
+Array = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    parameters: dict[str, int]  # trained, by group
+    scales: list[float]  # by layer
+    shares: dict[str, Array]  # for each group of clips, the mean gates: (layers, experts)
+    entropy: dict[str, Array]  # and the mean entropy of a frame's gates, in bits: (layers,)
+    timeline: Array | None  # of a lone clip: (layers, frames, experts)
+    seconds: float  # that the timeline covers
+
+    def summary(self) -> str:
+        counts = {**self.parameters, "trained in all": sum(self.parameters.values())}
+        lines = [f"{name:<16}{count:>12,}" for name, count in counts.items()]
+        if self.scales:
+            lines += ["", "layer  scale" + "".join(f"  {f'bits ({name})':>10}" for name in self.entropy)]
+        for layer, scale in enumerate(self.scales):
+            bits = "".join(f"  {row[layer]:>{max(10, len(name) + 7)}.2f}" for name, row in self.entropy.items())
+            lines.append(f"{layer:>5}{scale:>7.2f}{bits}")
+        return "\n".join(lines)
+
+    def draw(self, path: StrPath) -> None:
+        """A PNG of the layer scales, the gates' entropy, and the experts over time or by group."""
+        try:
+            from matplotlib.figure import Figure
+        except ImportError as error:
+            raise SteerMoEError("pictures need matplotlib: install steermoe with its extra, [plot]") from error
+        if not self.scales:
+            raise SteerMoEError("this model has no steering to draw")
+        rows = -(-len(self.shares) // 2)
+        figure = Figure(figsize=(11, 3 + 3 * rows), layout="constrained")
+        grid, layers = figure.add_gridspec(1 + rows, 2), range(len(self.scales))
+        figure.add_subplot(grid[0, 0], title="Layer scales", xlabel="layer", xticks=layers).bar(layers, self.scales)
+        if self.entropy:
+            axes = figure.add_subplot(grid[0, 1], title="Gate entropy", xlabel="layer", ylabel="bits", xticks=layers)
+            for name, bits in self.entropy.items():
+                axes.plot(bits, marker=".", label=name)
+            axes.set_ylim(bottom=0)
+            axes.legend(ncols=3, fontsize="small")
+        if self.timeline is not None:
+            axes = figure.add_subplot(grid[1, :], title="The strongest expert", xlabel="seconds", ylabel="layer")
+            extent = (0, self.seconds, -0.5, len(layers) - 0.5)
+            image = axes.imshow(
+                self.timeline.argmax(-1), "turbo", aspect="auto", interpolation="none", origin="lower", extent=extent
+            )
+            figure.colorbar(image, label="expert")
+        else:
+            top = max((float(shares.max()) for shares in self.shares.values()), default=1)
+            for index, (name, shares) in enumerate(self.shares.items()):
+                axes = figure.add_subplot(grid[1 + index // 2, index % 2], title=name, xlabel="expert", ylabel="layer")
+                figure.colorbar(axes.imshow(shares, aspect="auto", origin="lower", vmin=0, vmax=top), label="mean gate")
+        figure.savefig(picture := BytesIO(), format="png", dpi=110)
+        write_atomically(Path(path), picture.getvalue())
+
+
+@torch.inference_mode()
+def _gates(network: Network, turn: Turn) -> Tensor:
+    """(layers, frames, experts), over the clip without its padding."""
+    steering, found = network.aligner.steering, []
+    assert steering is not None
+
+    def record(layer: int, hidden: Tensor) -> Tensor:
+        found.append(steering.gates(layer, hidden[0, : 1 + int(turn.seconds * network.encoder.frame_rate)]))
+        return steering(layer, hidden)
+
+    network.encoder.encode([turn.samples], network.tail, record)
+    return torch.stack(found).cpu()
+
+
+def inspect(network: Network, groups: Mapping[str, Iterable[Turn]]) -> Inspection:
+    parameters = {name: sum(p.numel() for p in group) for name, group in network.aligner.groups().items()}
+    if network.aligner.steering is None:
+        return Inspection(parameters, [], {}, {}, None, 0)
+    shares, entropy, gates, clips = defaultdict(list), defaultdict(list), None, []
+    for name, turns in groups.items():
+        for turn in turns:
+            gates = _gates(network, turn)
+            shares[name].append(gates.mean(1).numpy())
+            entropy[name].append(torch.special.entr(gates).sum(-1).mean(1).numpy() / np.log(2))
+            clips.append(turn.seconds)
+    return Inspection(
+        parameters,
+        network.aligner.steering.scales.tolist(),
+        {name: np.mean(rows, 0) for name, rows in shares.items()},
+        {name: np.mean(rows, 0) for name, rows in entropy.items()},
+        gates.numpy() if gates is not None and len(clips) == 1 else None,
+        sum(clips),
+    )

@@ -1,0 +1,76 @@
+"""A report as one self-contained HTML page: the scores, then each row's aligned errors, worst first."""
+
+from collections.abc import Mapping, Sequence
+from html import escape
+
+from rapidfuzz.distance import Levenshtein
+
+from steermoe.data.languages import UNSPACED
+from steermoe.data.manifest import Labels
+from steermoe.data.normalize import tokens
+from steermoe.evaluation.scoring import Rate, Score, count_errors
+
+MOST_ROWS = 1000
+
+STYLE = """
+:root { color-scheme: light dark; font: 16px/1.5 system-ui, sans-serif }
+body { max-width: 60rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+table { border-collapse: collapse }
+td, th { padding: .2rem .8rem; text-align: right; border-bottom: 1px solid #8884; overflow-wrap: normal }
+td:first-child, th:first-child { text-align: left; padding-left: 0 }
+article { border-top: 1px solid #8884; padding: .5rem 0 }
+article p { margin: .1rem 0 }
+small, summary { opacity: .7; font-size: .85rem }
+del { background: #e5484d40 }
+ins { background: #3e8bff40 }
+"""
+
+
+def aligned(reference: str, hypothesis: str, language: str | None) -> str:
+    """The normalised words, with the reference's that were missed struck out and the wrong ones underlined."""
+    expected, found = tokens(reference, language), tokens(hypothesis, language)
+    space, parts = "" if language in UNSPACED else " ", []
+    for edit in Levenshtein.opcodes(expected, found):
+        ours = escape(space.join(expected[edit.src_start : edit.src_end]))
+        theirs = escape(space.join(found[edit.dest_start : edit.dest_end]))
+        if edit.tag == "equal":
+            parts.append(ours)
+        else:
+            parts += [f"<{tag}>{text}</{tag}>" for tag, text in (("del", ours), ("ins", theirs)) if text]
+    return space.join(parts)
+
+
+def _rate_row(name: str, rate: Rate) -> str:
+    low, high = rate.interval
+    cells = [escape(name), f"{rate.error_rate:.2%}", f"{low:.2%} to {high:.2%}", rate.errors, rate.tokens, rate.rows]
+    return f"<tr>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
+
+
+def _article(row: Labels, text: str, errors: int, total: int) -> str:
+    return f"""<article><small>{escape(row.id)}: {errors} of {total} wrong</small>
+<p dir="auto">{aligned(row.text or "", text, row.language)}</p>
+<details><summary>as written</summary>
+<p dir="auto"><small>reference</small> {escape(row.text or "")}</p>
+<p dir="auto"><small>hypothesis</small> {escape(text)}</p></details></article>"""
+
+
+def report_page(
+    title: str, references: Sequence[Labels], texts: Mapping[str, str], score: Score, parts: Mapping[str, Score]
+) -> str:
+    counted = [(row, texts[row.id], *count_errors(row.text or "", texts[row.id], row.language)) for row in references]
+    wrong = sorted((entry for entry in counted if entry[2]), key=lambda entry: (-entry[2], entry[3]))
+    rates = {"all": score, **(score.languages if len(score.languages) > 1 else {}), **parts}
+    shown = f" The worst {MOST_ROWS} are shown." if len(wrong) > MOST_ROWS else ""
+    return f"""<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>{escape(title)}</title><style>{STYLE}</style>
+<h1>{escape(title)}</h1>
+<table><tr><th></th><th>error rate</th><th>95% interval</th><th>errors</th><th>tokens</th><th>rows</th></tr>
+{"".join(_rate_row(name, rate) for name, rate in rates.items())}</table>
+<p><small>Normaliser: {score.normalizer}. Tokens are words, or characters in scripts such as Chinese.</small></p>
+<h2>Errors, worst first</h2>
+<p>{len(wrong)} of {len(counted)} rows have errors.{shown}
+<del>Said but missed</del>, <ins>written but not said</ins>.</p>
+{"".join(_article(*entry) for entry in wrong[:MOST_ROWS])}
+</html>
+"""

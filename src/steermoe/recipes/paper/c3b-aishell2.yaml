@@ -1,0 +1,1 @@
+extends: [c3b, w2v-bert, aishell2]

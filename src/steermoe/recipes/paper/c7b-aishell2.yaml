@@ -1,0 +1,1 @@
+extends: [c7b, w2v-bert, aishell2]

@@ -1,0 +1,6 @@
+# An analogue: Parakeet stands in for the paper's Conformer, FireRedASR. Its frames already last 80 ms.
+extends: common
+model:
+  encoder: nvidia/parakeet-ctc-0.6b
+  llm: Qwen/Qwen2.5-7B-Instruct
+  pool: 1

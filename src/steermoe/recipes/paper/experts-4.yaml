@@ -1,0 +1,2 @@
+extends: c7b
+model: {experts: 4}

@@ -1,0 +1,3 @@
+# The static linear adapter: the projection alone.
+extends: c7b
+model: {experts: 0}

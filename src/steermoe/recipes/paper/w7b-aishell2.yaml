@@ -1,0 +1,1 @@
+extends: [w7b, aishell2]

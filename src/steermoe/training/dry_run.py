@@ -1,0 +1,53 @@
+"""What a run would take, found without loading any weights."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from steermoe.model.network import Network
+from steermoe.training.recipe import Recipe
+
+TEXT_TOKENS_PER_SECOND = 4
+# Values kept for the backward pass, for each position and layer, in multiples of the model's width.
+ENCODER_ACTIVATIONS = 14
+LLM_ACTIVATIONS = 24
+
+
+@dataclass(frozen=True)
+class Estimate:
+    clips: int
+    held_out: int
+    trainable: int
+    frozen: int
+    weight_bytes: int  # the frozen weights, the aligner, its gradients and AdamW's state
+    activation_bytes: int  # for the largest stage's batch; a rough figure
+
+    def summary(self) -> str:
+        return (
+            f"{self.clips} clips to train on, {self.held_out} held out\n"
+            f"{self.trainable:,} trainable parameters, {self.frozen:,} frozen\n"
+            f"expected memory: {self.weight_bytes / 1e9:.1f} GB of weights "
+            f"and roughly {self.activation_bytes / 1e9:.1f} GB of activations"
+        )
+
+
+def _size(model: Any) -> int:
+    return sum(parameter.numel() for parameter in model.parameters() if not parameter.requires_grad)
+
+
+def estimate(network: Network, recipe: Recipe, clips: int, held_out: int) -> Estimate:
+    """`network` may be on the meta device."""
+    encoder, shape, value = network.encoder, network.config.architecture, network.placement.dtype.itemsize
+    trainable = network.aligner.size
+    frozen = _size(encoder.model) + (_size(network.llm.model) if shape.llm else 0)
+    peaks = [0.0]
+    for stage in recipe.active_stages.values():
+        frames, words = stage.batch_seconds * encoder.frame_rate, stage.batch_seconds * TEXT_TOKENS_PER_SECOND
+        layers = len(encoder.blocks) if stage.lr.moves_encoder(shape) else 1
+        peak = frames * layers * encoder.width * ENCODER_ACTIVATIONS * value
+        if stage.losses.through_llm:
+            llm = network.llm.model.config.get_text_config()
+            positions = frames / shape.pool + 2 * words  # the instruction is about as long as the target
+            peak += positions * llm.num_hidden_layers * llm.hidden_size * LLM_ACTIVATIONS * value
+            peak += words * llm.vocab_size * 3 * 4  # float32 logits, their softmax and its gradient
+        peaks.append(peak)
+    return Estimate(clips, held_out, trainable, frozen, frozen * value + trainable * 4 * 4, int(max(peaks)))

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from steermoe.model.search import loop_start, search, token_budget
+from steermoe.model.search import search, token_budget
 
 END = 0
 
@@ -33,10 +33,26 @@ def test_running_out_of_tokens_is_marked():
     assert (found.text, found.runaway) == ((1,) * 5, True)
 
 
-def test_saying_a_thing_a_few_times_is_no_loop():
-    assert loop_start([*range(40), 7, 8, 7, 8, 7, 8, 7, 8]) is None
-    assert loop_start([*range(20)] * 3) is None
-    assert loop_start([*range(20)] * 4) == 20
+def recite(tokens):
+    """Search a model that can only say `tokens`."""
+    steps = iter(torch.eye(50)[[*tokens, END]].log()[:, None])
+    return search(next(steps), lambda *_: next(steps), [999], 1, {END}, list)[0][0]
+
+
+@pytest.mark.parametrize("tokens", [[*range(1, 40), *[7, 8] * 10], [*range(1, 40)] * 3])
+def test_saying_a_thing_a_few_times_is_no_loop(tokens):
+    assert (recite(tokens).text, recite(tokens).runaway) == (tokens, False)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "kept"),
+    [
+        ([*range(1, 21)] * 5, [*range(1, 21)]),
+        ([9, *(token for length in (14, 11, 15, 8, 13, 12, 10) for token in [1, 2] * length + [3])], [9, 1, 2]),
+    ],
+)
+def test_long_and_uneven_loops_are_found(tokens, kept):
+    assert (recite(tokens).text, recite(tokens).runaway) == (kept, True)
 
 
 def test_the_budget_follows_the_duration():

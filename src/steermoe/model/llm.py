@@ -48,10 +48,7 @@ class LLM:
 
     def _skip_opening(self, prompts: Sequence[Prompt]) -> tuple[Sequence[Prompt], Cache | None]:
         """The prompts without what they all begin with, and the state after it."""
-        if (
-            any(prompt.audio is None or prompt.before != self.chat.opening for prompt in prompts)
-            or self._opening is None
-        ):
+        if any(prompt.before != self.chat.opening for prompt in prompts) or self._opening is None:
             return prompts, None
         cache = copy.deepcopy(self._opening)
         cache.reorder_cache(torch.zeros(len(prompts), dtype=torch.long, device=self.model.device))

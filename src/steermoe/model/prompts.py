@@ -41,16 +41,14 @@ class Chat:
 
     def prompt(self, text: str, audio: Tensor | None = None) -> Prompt:
         """One user turn: the audio tokens, if any, then `text`."""
-        if audio is None:
-            rendered = self._render("user", content=text)
-            return Prompt(self._encode(rendered, len(self._opening), len(self._closing)), None, [])
-        after = self._encode(f"\n{text.strip()}{self._closing}", 0, len(self._closing))
-        return Prompt(self.opening, audio, after)
+        if audio is not None:
+            return self.around(text, audio)
+        rendered = self._render("user", content=text)
+        return Prompt(self._encode(rendered, len(self._opening), len(self._closing)), None, [])
 
-    def document(self) -> Prompt:
-        """The start of plain text, outside any conversation."""
-        start = self.tokenizer.bos_token_id
-        return Prompt([self.end if start is None else start], None, [])
+    def around(self, text: str, audio: Tensor | None) -> Prompt:
+        """The turn of a prompt with audio, whose place may be left empty."""
+        return Prompt(self.opening, audio, self._encode(f"\n{text.strip()}{self._closing}", 0, len(self._closing)))
 
     def target(self, text: str) -> list[int]:
         """`text` and exactly one end token."""

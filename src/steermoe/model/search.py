@@ -11,9 +11,10 @@ from torch import Tensor
 # Scripts that tokenizers spell byte by byte, such as Telugu, come to about 35 tokens a second.
 TOKENS_PER_SECOND = 40
 SPARE_TOKENS = 16
-# A loop is a run of tokens said LOOP_REPEATS times and for LOOP_TOKENS in all; "no no no" is none.
-LOOP_REPEATS = 4
-LOOP_TOKENS = 32
+# A token is stale when the PHRASE tokens up to it come for the fourth time; "no no no" has none. A loop
+# need not repeat exactly, or the beam would find the variations that slip through.
+PHRASE = 8
+STALE_TOKENS, RECENT_TOKENS = 24, 32
 RUNAWAY_COST = math.log(1e-3)  # stands in for the end token that a runaway never reached
 
 
@@ -39,25 +40,27 @@ class Step(Protocol):
 
 @dataclass(frozen=True)
 class _Path:
-    tokens: tuple[int, ...] = ()
+    symbols: str = ""  # a character for each token, because strings are quick to search
     totals: tuple[float, ...] = (0.0,)  # the log-probability of each prefix
+    stale: tuple[int, ...] = ()  # for each recent token: if it is stale, where its phrase first came again; else 0
     row: int = 0  # of its parent in the last step
+
+    def then(self, token: int, total: float, row: int) -> "_Path":
+        symbols = self.symbols + chr(token)
+        phrase = symbols[-PHRASE:]
+        second = symbols.find(phrase, symbols.find(phrase) + 1)
+        third = symbols.find(phrase, second + 1)
+        stale = second if 0 < second < third < len(symbols) - PHRASE else 0
+        return _Path(symbols, (*self.totals, total), (*self.stale, stale)[-RECENT_TOKENS:], row)
+
+    @property
+    def loop_start(self) -> int | None:
+        """If it ends in a loop, where the second round begins."""
+        return min(filter(None, self.stale)) if len(self.stale) - self.stale.count(0) >= STALE_TOKENS else None
 
 
 def token_budget(seconds: float) -> int:
     return SPARE_TOKENS + math.ceil(TOKENS_PER_SECOND * seconds)
-
-
-def loop_start(tokens: Sequence[int]) -> int | None:
-    """If `tokens` end in a loop, where its second round begins."""
-    if len(tokens) < LOOP_TOKENS:
-        return None
-    for period in range(1, len(tokens) // LOOP_REPEATS + 1):
-        if tokens[-1] == tokens[-1 - period]:
-            span = max(LOOP_TOKENS, LOOP_REPEATS * period)
-            if tokens[-span:-period] == tokens[period - span :]:
-                return len(tokens) - span + period
-    return None
 
 
 class _Beam:
@@ -78,20 +81,20 @@ class _Beam:
                 break
             parent = parents[row]
             if token in self.stops:
-                self._finish(parent.tokens, total, runaway=False)
+                self._finish(parent.symbols, total, runaway=False)
                 taken += self.size == 1  # greedy ends with its first end token
                 continue
             taken += 1
-            path = _Path((*parent.tokens, token), (*parent.totals, total), row)
-            end = loop_start(path.tokens) if self.guard else None
-            if end is None and len(path.tokens) < self.budget:
+            path = parent.then(token, total, row)
+            end = path.loop_start if self.guard else None
+            if end is None and len(path.symbols) < self.budget:
                 self.paths.append(path)
             else:
-                end = end or len(path.tokens)
-                self._finish(path.tokens[:end], path.totals[end] + RUNAWAY_COST, runaway=True)
+                end = end or len(path.symbols)
+                self._finish(path.symbols[:end], path.totals[end] + RUNAWAY_COST, runaway=True)
 
-    def _finish(self, tokens: Sequence[int], logprob: float, runaway: bool) -> None:
-        self.finished.append(Hypothesis(self.spell(tokens), logprob, len(tokens) + 1, runaway))
+    def _finish(self, symbols: str, logprob: float, runaway: bool) -> None:
+        self.finished.append(Hypothesis(self.spell([*map(ord, symbols)]), logprob, len(symbols) + 1, runaway))
         self.finished.sort(key=lambda hypothesis: -hypothesis.score)
 
     @property
@@ -99,7 +102,7 @@ class _Beam:
         if not self.paths:
             return True
         leader = self.paths[0]
-        return len(self.finished) >= self.size and leader.totals[-1] / len(leader.tokens) <= self.finished[0].score
+        return len(self.finished) >= self.size and leader.totals[-1] / len(leader.symbols) <= self.finished[0].score
 
 
 def search(
@@ -131,7 +134,7 @@ def search(
         active = [active[clip] for clip in kept]
         # A beam that has lost paths to loops is filled up with rows that cannot win.
         rows = [
-            (clip * width + path.row, path.tokens[-1], path.totals[-1] if slot < len(state.paths) else -math.inf)
+            (clip * width + path.row, ord(path.symbols[-1]), path.totals[-1] if slot < len(state.paths) else -math.inf)
             for clip, state in zip(kept, active, strict=True)
             for slot, path in enumerate((state.paths * beam)[:beam])
         ]

@@ -28,7 +28,7 @@ def candidates(draft: Draft) -> list[Hypothesis]:
 def llm_scores(
     network: Network, beams: Sequence[Sequence[Hypothesis]], audio: Sequence[Tensor] | None
 ) -> list[list[float]]:
-    """The LLM's log-probability of each hypothesis, after its clip's `audio` tokens or as plain text.
+    """The LLM's log-probability of each hypothesis, after its clip's `audio` tokens or with none.
 
     A lone hypothesis needs no score and gets 0.
     """
@@ -36,9 +36,9 @@ def llm_scores(
     for clip, beam in enumerate(beams):
         if len(beam) > 1:
             chat, instruction = network.llm.chat, network.config.architecture.instruction
-            prompt = chat.document() if audio is None else chat.prompt(instruction, audio[clip])
-            # Plain text goes on after a sentence, so an end token would say nothing about it.
-            rows += [(prompt, chat.target(h.text)[: -1 if audio is None else None]) for h in beam]
+            # Even without audio it answers an instruction: an instruct model may judge bare text badly.
+            prompt = chat.around(instruction, None if audio is None else audio[clip])
+            rows += [(prompt, chat.target(hypothesis.text)) for hypothesis in beam]
     scores = iter(
         map_batched(
             lambda batch: network.llm.score([row[0] for row in batch], [row[1] for row in batch]),
@@ -51,6 +51,6 @@ def llm_scores(
 
 
 def choose(beam: Sequence[Hypothesis], scores: Sequence[float], weight: float) -> Hypothesis:
-    """The best of (draft + weight x LLM) per token. At weight 0 that is the draft's own choice."""
+    """The best of draft + weight x LLM. The draft is scored per token, so weight 0 keeps its own choice."""
     pairs = zip(beam, scores, strict=True)
-    return max(pairs, key=lambda pair: (pair[0].logprob + weight * pair[1]) / pair[0].length)[0]
+    return max(pairs, key=lambda pair: pair[0].score * beam[0].length + weight * pair[1])[0]

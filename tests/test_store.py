@@ -2,7 +2,7 @@ import json
 
 import pytest
 import safetensors.torch
-from tiny import sound
+from tiny import save_whisper, sound
 
 import steermoe
 from steermoe import Model, SteerMoEError
@@ -45,3 +45,12 @@ def test_a_damaged_model_is_refused_by_name(folder, damage, message):
     damage(folder)
     with pytest.raises(SteerMoEError, match=message):
         steermoe.load(folder)
+
+
+@pytest.mark.parametrize("lost", ["tokenizer*", "generation_config.json"])
+def test_a_whisper_checkpoint_without_its_side_files_is_refused(tmp_path, lost):
+    save_whisper(tmp_path)
+    for path in tmp_path.glob(lost):
+        path.unlink()
+    with pytest.raises(SteerMoEError, match="copy them from"):
+        steermoe.load(tmp_path)

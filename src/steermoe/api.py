@@ -67,11 +67,13 @@ class Model:
     ) -> str:
         """Answer a question about `audio`. Without audio this is the plain LLM, decoded greedily."""
         turn = None if audio is None else self._turn(audio, rate, language)
-        check_question(self.network, question)
+        check_question(question)
         if turn is None:
             prompts = [self.network.llm.chat.prompt(question)]
         else:
             prompts = prompts_about(self.network, [turn], [question], DecodeOptions())
+            if prompts == [self.network.llm.chat.prompt(question)]:  # the LLM would make an answer up
+                raise SteerMoEError(f"{turn.id}: has no speech, and this model hears nothing but words")
         return answer(self.network, prompts, max_tokens)[0].text
 
     def evaluate(

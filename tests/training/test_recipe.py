@@ -47,3 +47,11 @@ def test_a_recipe_extends_others_in_order(recipe, tmp_path):
     (tmp_path / "wide.yaml").write_text("extends: mine.yaml")
     with pytest.raises(SteerMoEError, match="extends itself"):
         read_recipe(tmp_path / "mine.yaml")
+
+
+def test_a_repeated_key_or_a_missing_file_is_not_passed_over(recipe):
+    recipe.write_text(recipe.read_text() + "model: {experts: 2}\n")
+    with pytest.raises(SteerMoEError, match="model is given twice"):
+        read_recipe(recipe)
+    with pytest.raises(SteerMoEError, match="no such file"):
+        read_recipe("./default.yaml")

@@ -82,7 +82,7 @@ def test_a_resumed_run_equals_an_unbroken_one(train, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     unbroken = weights(train("unbroken"))
     # In the first stage, between the stages, during a save, and in the second stage's second epoch.
-    kills = [(loop.Trainer, "_step", 3), (loop.Trainer, "_step", 2), (Path, "replace", 3), (loop.Trainer, "_step", 5)]
+    kills = [(loop.Trainer, "_step", 3), (loop.Trainer, "_step", 2), (Path, "replace", 4), (loop.Trainer, "_step", 5)]
     for kill in kills:
         with monkeypatch.context() as patch, pytest.raises(Killed):
             kill_at(patch, *kill)
@@ -97,6 +97,7 @@ def test_another_recipe_or_a_foreign_folder_is_not_overwritten(train, folder):
     with pytest.raises(SteerMoEError, match="another recipe"):
         train("run", "seed=1")
     assert all(torch.equal(tensor, weights(trained)[name]) for name, tensor in before.items())
+    (folder / "training").mkdir()
     with pytest.raises(SteerMoEError, match="something other than a training run"):
         train(folder.name)
 
@@ -180,3 +181,14 @@ def test_each_loss_falls(train, monkeypatch, loss):
     stage = f"{{losses: {{{loss}: 1}}, steps: 12, batch_seconds: 99, lr: {{vectors: 0.1, projection: 0.01}}}}"
     train("model", f"stages={{only: {stage}}}", "augment={}", "data.holdout=0", "data.balance=0", "data.wordings={}")
     assert values[-1] < 0.98 * values[0]
+
+
+def test_a_loss_without_targets_is_refused(train, manifest):
+    manifest.write_text("".join(line for line in manifest.read_text().splitlines(True) if "answer" not in line))
+    with pytest.raises(SteerMoEError, match=r"stages\.read\.losses\.answer=0"):
+        train("model")
+
+
+def test_a_row_may_leave_its_language_to_the_teacher(train, manifest):
+    manifest.write_text(manifest.read_text().replace('"de"', '"zh,de"').replace('"en"', '"auto"'))
+    assert "Languages: not given" not in (train("model").folder / "README.md").read_text()

@@ -122,7 +122,7 @@ def check_whole(file: BinaryIO) -> None:
 def _array_frames(array: NDArray[Any], rate: int | None) -> Iterator[av.AudioFrame]:
     if rate is None or rate <= 0:
         raise ValueError("an array needs its sample rate: pass rate=")
-    planes = np.atleast_2d(array)
+    planes, rate = np.atleast_2d(array), round(rate)
     planes = planes.T if array.ndim == 2 and planes.shape[0] > planes.shape[1] else planes
     if planes.ndim != 2 or len(planes) > MAX_CHANNELS or planes.dtype.kind not in "if":
         raise ValueError(f"give signed samples in up to {MAX_CHANNELS} channels, not {array.dtype}{array.shape}")

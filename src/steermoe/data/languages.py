@@ -5,8 +5,18 @@ from collections.abc import Collection
 
 from steermoe.errors import SteerMoEError
 
-# ISO codes that Whisper spells otherwise.
-ALIASES = {"cmn": "zh", "fil": "tl", "iw": "he", "jv": "jw", "nb": "no"}
+# ISO codes that Whisper spells otherwise, and the names of the two languages that are scored specially.
+ALIASES = {
+    "eng": "en",
+    "english": "en",
+    "chinese": "zh",
+    "zho": "zh",
+    "cmn": "zh",
+    "fil": "tl",
+    "iw": "he",
+    "jv": "jw",
+    "nb": "no",
+}
 UNSPACED = frozenset({"ja", "km", "lo", "my", "th", "yue", "zh"})
 
 

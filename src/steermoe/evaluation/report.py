@@ -10,7 +10,7 @@ from steermoe.data.manifest import Row, StrPath
 from steermoe.errors import SteerMoEError
 from steermoe.evaluation.page import report_page
 from steermoe.evaluation.parts import read_all_ways, transcripts_by_part
-from steermoe.evaluation.scoring import Score, check_unique, same_answer, score_texts
+from steermoe.evaluation.scoring import Score, check_unique, same_answer, score_texts, with_text
 from steermoe.files import write_atomically
 from steermoe.model.network import Network
 from steermoe.options import ANSWER_TOKENS, DecodeOptions
@@ -70,7 +70,7 @@ class Report:
 def evaluate(
     network: Network, rows: Sequence[Row], options: DecodeOptions, source: StrPath, parts: bool = False
 ) -> Report:
-    spoken = [row for row in rows if row.text is not None]
+    spoken = with_text(rows, source)
     asked = [row for row in rows if row.question and row.answer]
     if not spoken and not asked:
         raise SteerMoEError(f"{source}: no row has a `text`, or a `question` and an `answer`, to score against")
@@ -87,6 +87,9 @@ def evaluate(
         if parts:
             texts = transcripts_by_part(network, read_all_ways(network, heard, options))
             report.parts = {name: score_texts(heard, found, texts.get("draft")) for name, found in texts.items()}
+    if spoken and network.config.architecture.llm is None:
+        report.refused += [f"{row.id}: has a question, and this model has no LLM" for row in asked]
+        return report
     report.answers = report.accept(asked, answer_rows(network, asked, options), "Answering")
     if report.answers:
         report.accuracy = sum(

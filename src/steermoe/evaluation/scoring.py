@@ -1,5 +1,6 @@
 """The one scorer: errors pooled over rows, with bootstrap intervals."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,11 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from steermoe.data.manifest import Labels, StrPath, read_rows
+from steermoe.data.manifest import Labels, RowT, StrPath, read_rows
 from steermoe.data.normalize import NORMALIZER, tokens
 from steermoe.errors import SteerMoEError
 
 RESAMPLES = 1000
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,13 @@ def same_answer(expected: str, given: str, language: str | None) -> bool:
     return tokens(expected, language) == tokens(given, language)
 
 
+def with_text(rows: Sequence[RowT], source: StrPath) -> list[RowT]:
+    """The rows that have a transcript. Those with neither that nor an answer are reported."""
+    if blank := [row.id for row in rows if row.text is None and row.answer is None]:
+        log.warning("%s: %d rows have no `text`, among them %s", source, len(blank), blank[0])
+    return [row for row in rows if row.text is not None]
+
+
 def check_unique(rows: Iterable[Labels], source: StrPath) -> None:
     for id, count in Counter(row.id for row in rows).most_common(1):
         if count > 1:
@@ -103,7 +113,7 @@ def score(
     """Score one JSON Lines file against another, matching rows by `utt_id`."""
 
     def read(path: StrPath) -> list[Labels]:
-        rows = [row for row in read_rows(path, Labels, encoding) if row.text is not None]
+        rows = with_text(list(read_rows(path, Labels, encoding)), path)
         if not rows:
             raise SteerMoEError(f"{path}: no row has a `text`")
         check_unique(rows, path)

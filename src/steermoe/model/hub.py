@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import HFValidationError
+from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForSpeechSeq2Seq, GenerationConfig
 
 from steermoe.errors import SteerMoEError, first_line, naming
@@ -31,7 +32,7 @@ def pretrained(loader: Any, base: Base, **options: Any) -> Any:
     with naming(base.id):
         try:
             return loader.from_pretrained(base.id, revision=base.revision, trust_remote_code=False, **options)
-        except ValueError as error:
+        except (ValueError, SafetensorError) as error:
             raise SteerMoEError(f"{base.id}: {first_line(error)}") from error
 
 

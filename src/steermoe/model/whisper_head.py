@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from steermoe.errors import SteerMoEError
 from steermoe.model.encoder import Draft, Encoded, Forced, length_mask
 from steermoe.model.search import Hypothesis, search, token_budget
 
@@ -79,6 +80,11 @@ class WhisperHead:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.model, self.tokenizer = model, tokenizer
         generation = model.generation_config
+        if not hasattr(generation, "no_timestamps_token_id") or len(tokenizer) <= generation.no_timestamps_token_id:
+            raise SteerMoEError(
+                f"{model.name_or_path}: lacks Whisper's tokenizer files or its generation_config.json; "
+                "copy them from the model that it was trained from"
+            )
         self.start: int = generation.decoder_start_token_id
         self.end: int = tokenizer.eos_token_id
         no_timestamps = generation.no_timestamps_token_id

@@ -14,10 +14,11 @@ from steermoe.recognition.pipeline import Turn, decode, decode_mode
 MAX_PROMPT_TOKENS = 8192
 
 
-def check_question(network: Network, question: str) -> None:
+def check_question(question: str) -> None:
     if not question.strip():
         raise SteerMoEError("the question is empty")
-    network.llm  # noqa: B018 (a model without one fails here, before any audio is decoded)
+    if question.encode(errors="ignore").decode() != question:
+        raise SteerMoEError("the question is not valid text; check the terminal's encoding")
 
 
 @torch.inference_mode()
@@ -37,6 +38,7 @@ def prompts_about(
     network: Network, turns: Sequence[Turn], questions: Sequence[str], options: DecodeOptions
 ) -> list[Prompt]:
     """For each turn: its audio tokens, its words where it has speech, and the question."""
+    chat = network.llm.chat
     encoded = network.encode([turn.samples for turn in turns])
     words = [""] * len(turns)
     if network.config.modes:
@@ -44,6 +46,6 @@ def prompts_about(
         words = [best.text for best, _ in found]
     audio = network.audio_tokens(encoded) if network.config.llm_hears else [None] * len(turns)
     return [
-        network.llm.chat.prompt(about(text, question), tokens)
+        chat.prompt(about(text, question), tokens)
         for text, question, tokens in zip(words, questions, audio, strict=True)
     ]

@@ -27,8 +27,8 @@ class Checkpoint:
         tensors["fingerprint"] = torch.tensor(list(self.fingerprint), dtype=torch.uint8)
         write_atomically(self.path, safetensors.torch.save(tensors))
 
-    def restore(self, network: Network) -> tuple[int, int]:
-        """Load the weights, if there are any, and return the stage and the steps done in it."""
+    def position(self) -> tuple[int, int]:
+        """The stage that was reached, and the steps done in it."""
         if not self.path.exists():
             return 0, 0
         tensors = read_tensors(self.path)
@@ -36,9 +36,11 @@ class Checkpoint:
             raise SteerMoEError(
                 f"{self.path}: comes from another recipe or other data; choose another --output, or delete it"
             )
-        load_tensors(network, _under("aligner/", tensors), self.path)
         stage, step = tensors["position"].tolist()
         return stage, step
+
+    def restore_weights(self, network: Network) -> None:
+        load_tensors(network, _under("aligner/", read_tensors(self.path)), self.path)
 
     def restore_optimizer(self, optimizer: Optimizer) -> None:
         state: dict[int, dict[str, Tensor]] = {}

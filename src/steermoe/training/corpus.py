@@ -6,13 +6,14 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
 from torch.utils.data import DataLoader
 
 from steermoe.data.audio import SAMPLE_RATE
+from steermoe.data.languages import parse_languages
 from steermoe.data.manifest import Row, read_manifest
 from steermoe.errors import SteerMoEError
 from steermoe.model.network import Network
@@ -44,6 +45,7 @@ class Clip:
     digest: str  # of the samples
     text: str | None  # "" where nobody speaks; None until the teacher has listened
     language: str | None
+    cropped: bool = False  # it begins and ends inside a word
     distilled: Exchange | None = None  # a question about the words, and the LLM's own answer
 
 
@@ -65,7 +67,8 @@ def _measure(window: float, rows: Sequence[Row]) -> list[Clip | str]:
         else:
             digest = hashlib.sha256(samples.tobytes()).hexdigest()
             text = None if row.text is None else row.text.strip()
-            found.append(Clip(row, len(samples) / SAMPLE_RATE, digest, text, row.language))
+            named = parse_languages(row.language, None)  # "auto" or a set leaves the choice to the teacher
+            found.append(Clip(row, len(samples) / SAMPLE_RATE, digest, text, named[0] if len(named) == 1 else None))
     return found
 
 
@@ -91,9 +94,9 @@ def _problem(network: Network, clip: Clip) -> str | None:
     if (clip.row.question is None) != (clip.row.answer is None):
         return f"{clip.row.id}: has a question or an answer without the other"
     try:
-        allowed_languages(network, clip.language)
+        allowed_languages(network, clip.row.language)
     except SteerMoEError:
-        return f"{clip.row.id}: the encoder does not know the language {clip.language!r}"
+        return f"{clip.row.id}: the encoder does not know the language {clip.row.language!r}"
     if clip.text and network.encoder.head and not network.head.fits(clip.text):
         return f"{clip.row.id}: its text is longer than the head can write"
     return None
@@ -107,8 +110,11 @@ def hold_out(clips: Sequence[Clip], share: float, seed: int) -> tuple[list[Clip]
     for index, clip in enumerate(clips):
         groups[key(clip.row) or index].append(index)
     held: set[int] = set()
-    for group in random.Random(seed).sample(list(groups.values()), len(groups))[1:]:
-        if len(held) < share * len(clips):
+    shuffled, wanted = random.Random(seed).sample(list(groups.values()), len(groups)), share * len(clips)
+    shuffled.remove(max(shuffled, key=len))  # the largest always trains
+    # Those that would overshoot by far come last, smallest first.
+    for group in sorted(shuffled, key=lambda group: max(len(group), 2 * wanted)):
+        if len(held) < wanted and (not held or len(group) <= 2 * wanted):
             held.update(group)
     return [clip for i, clip in enumerate(clips) if i not in held], [clips[i] for i in sorted(held)]
 
@@ -139,6 +145,7 @@ def read_corpus(network: Network, recipe: Recipe) -> tuple[list[Clip], list[Clip
         kept, held = hold_out(clips[path], 0 if data.valid else data.holdout, recipe.seed)
         train += kept
         valid += held
+    log.info("%d clips to train on, %d to validate on", len(train), len(valid))
     if crops := _crops(train, data.crops, recipe.seed):
-        train += check_rows(network, crops, workers, "crops")
+        train += [replace(clip, cropped=True) for clip in check_rows(network, crops, workers, "crops")]
     return train, valid

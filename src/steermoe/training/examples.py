@@ -48,9 +48,9 @@ def _text(clips: Sequence[Clip]) -> str:
     return space.join(clip.text for clip in clips if clip.text)
 
 
-def _kind(clip: Clip) -> tuple[str | None, ...]:
+def _kind(clip: Clip) -> tuple[object, ...]:
     """Clips of one kind may be joined."""
-    return clip.language, clip.row.question, clip.row.answer
+    return clip.language, bool(clip.text), clip.row.question, clip.row.answer
 
 
 class Planner:
@@ -62,7 +62,7 @@ class Planner:
         self.sounds = [clip for clip in clips if not clip.text and clip.row.answer]
         self.kinds = defaultdict(list)
         for clip in clips:
-            if clip.row.text or clip.row.answer:  # a crop begins and ends inside a word
+            if not clip.cropped:
                 self.kinds[_kind(clip)].append(clip)
 
     def epoch(self, seed: Sequence[int], batch_seconds: float) -> list[list[Plan]]:
@@ -90,7 +90,7 @@ class Planner:
     def _plan(self, clip: Clip, random: Generator) -> Plan:
         window, head = self.network.encoder.window, self.network.encoder.head
         clips, pauses = [clip], [0.0]
-        if random.random() < self.changes.join and (clip.row.text or clip.row.answer):
+        if random.random() < self.changes.join and not clip.cropped:
             others, goal = self.kinds[_kind(clip)], min(window, random.uniform(clip.seconds, 1.3 * window))
             for index in random.integers(len(others), size=8):
                 longer, pause = [*clips, others[index]], random.uniform(0.05, 0.8)

@@ -63,7 +63,9 @@ class Trainer:
         """Carry out whatever of the stages the checkpoint does not already hold."""
         if self._centring and self.recipe.start is None:
             self._centring.initialize()
-        reached, done = self.checkpoint.restore(self.network)
+        reached, done = self.checkpoint.position()
+        if done:
+            self.checkpoint.restore_weights(self.network)
         for index, (name, stage) in enumerate(self.recipe.stages.items()):
             if index >= reached and name in self.recipe.active_stages:
                 self._run_stage(index, name, stage, done if index == reached else 0)

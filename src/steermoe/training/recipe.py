@@ -153,9 +153,10 @@ def _locate(name: StrPath, beside: Path | None) -> Path:
     """A file (for a recipe that is extended, beside the one that extends it), or else a shipped recipe."""
     shipped = {path.stem: path for path in sorted(SHIPPED.glob("**/*.yaml"))}
     path = (beside.parent if beside else Path()) / name
-    if path.is_file():
-        return path
-    if path.stem not in shipped or Path(name).parts[0] not in (path.name, "recipes"):
+    for candidate in (path, Path(f"{path}.yaml")):
+        if candidate.is_file() and candidate.resolve() != beside:
+            return candidate
+    if path.stem not in shipped or str(name) not in (path.stem, f"recipes/{path.stem}.yaml"):
         raise SteerMoEError(f"{name}: no such file, nor a shipped recipe ({', '.join(shipped)})")
     return shipped[path.stem]
 
@@ -169,6 +170,7 @@ def _read_tree(name: StrPath, below: tuple[Path, ...] = ()) -> dict[str, Any]:
         own = _parse(path.read_bytes(), name)
     if not isinstance(own, dict):
         raise SteerMoEError(f"{name}: a recipe is a mapping with model, data and stages")
+    own = {key: value for key, value in own.items() if value is not None}  # a block with all its lines commented out
     bases = own.pop("extends", [])
     trees = [_read_tree(str(base), (*below, path)) for base in (bases if isinstance(bases, list) else [bases])]
     return reduce(_merge, [*trees, own])
@@ -180,9 +182,20 @@ def _merge(base: Any, over: Any) -> Any:
     return over
 
 
+class _Loader(yaml.SafeLoader):
+    """PyYAML lets a repeated key replace the first without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index]:
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value} is given twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
 def _parse(text: str | bytes, source: StrPath) -> Any:
     try:
-        return yaml.safe_load(text)
+        return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
         raise SteerMoEError(f"{source}: not valid YAML: {' '.join(str(error).split())}") from error
 

@@ -1,7 +1,6 @@
 """A whole training run: check the data, ask the teachers, train the stages, fit decoding, save."""
 
 import hashlib
-import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,7 +30,7 @@ from steermoe.training.fit import fit_decoding
 from steermoe.training.loop import Trainer
 from steermoe.training.recipe import Recipe, read_recipe
 
-log = logging.getLogger(__name__)
+MARK = ".steermoe-run"  # tells a run's folder, whose files may be replaced, from a user's own
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ def train(
     settings = _settings(recipe, train, valid, overrides, encoding)
     folder = Path(output or Path("runs") / Path(recipe).stem)
     work = folder / "training"
-    if not work.is_dir() and folder.exists() and (folder.is_file() or any(folder.iterdir())):
+    if not (work / MARK).exists() and folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise SteerMoEError(f"{folder}: holds something other than a training run; choose another --output")
     placement = choose_placement(device, dtype)
     if placement.dtype == torch.float16:
@@ -72,7 +71,8 @@ def train(
     network = _build(settings, placement)
     clips, held = read_corpus(network, settings)
     checkpoint = Checkpoint(work / "checkpoint.safetensors", _fingerprint(network, settings, clips))
-    checkpoint.restore(network)  # a run that cannot be resumed fails before the teachers' work
+    checkpoint.position()  # a run that cannot be resumed fails before the teachers' work
+    write_atomically(work / MARK, "")
     rows = _validation_rows(held)
     write_atomically(work / "valid.jsonl", "".join(row.model_dump_json(exclude_none=True) + "\n" for row in rows))
     cache = Path(settings.run.cache or work / "teachers.sqlite")
@@ -156,9 +156,11 @@ def _teach(network: Network, clips: list[Clip], recipe: Recipe, cache: Path) -> 
 def _check_targets(recipe: Recipe, clips: Sequence[Clip]) -> None:
     if not clips:
         raise SteerMoEError("no clip is left to train on")
+    found = {"answer": any(clip.row.answer for clip in clips), "distill": any(clip.distilled for clip in clips)}
     for name, stage in recipe.active_stages.items():
-        if stage.losses.answer and not any(clip.row.answer for clip in clips):
-            log.warning("stages.%s.losses.answer has no effect: no row has a question and an answer", name)
+        for loss, needs in (("answer", "a question and an answer"), ("distill", "speech")):
+            if getattr(stage.losses, loss) and not found[loss]:
+                raise SteerMoEError(f"no training row has {needs}; add some, or set stages.{name}.losses.{loss}=0")
 
 
 def _validation_rows(clips: Sequence[Clip]) -> list[Row]:

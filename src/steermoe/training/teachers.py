@@ -5,8 +5,8 @@ import json
 import logging
 import random
 import sqlite3
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -30,6 +30,19 @@ BATCH_TOKENS = 8192
 log = logging.getLogger(__name__)
 
 
+@contextmanager
+def _opened(path: Path) -> Iterator[sqlite3.Connection]:
+    with naming(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with closing(sqlite3.connect(path, isolation_level=None)) as store:
+            store.execute("PRAGMA synchronous = OFF")
+            store.execute("CREATE TABLE IF NOT EXISTS outputs (key TEXT PRIMARY KEY, value TEXT)")
+            yield store
+    except sqlite3.Error as error:
+        raise SteerMoEError(f"{path}: cannot hold the teachers' outputs ({error})") from error
+
+
 def cached(
     path: Path, items: Sequence[T], key: Callable[[T], Any], work: Callable[[list[T]], Iterable[tuple[T, Any]]]
 ) -> list[Any]:
@@ -38,11 +51,7 @@ def cached(
     def name(item: T) -> str:
         return hashlib.sha256(json.dumps(key(item)).encode()).hexdigest()
 
-    with naming(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    with closing(sqlite3.connect(path, isolation_level=None)) as store:
-        store.execute("PRAGMA synchronous = OFF")
-        store.execute("CREATE TABLE IF NOT EXISTS outputs (key TEXT PRIMARY KEY, value TEXT)")
+    with _opened(path) as store:
         known = dict(store.execute("SELECT key, value FROM outputs"))
         if missing := [item for item in items if name(item) not in known]:
             for item, result in track(work(missing), "Asking the teacher", len(missing)):
@@ -83,7 +92,7 @@ def label(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) 
     asked = [clip for clip in clips if needs_teacher(clip)]
     if asked and network.encoder.head is None:
         raise SteerMoEError(f"{asked[0].row.id}: has no `text`, and {teacher['id']} has no head to write one")
-    heard = iter(cached(cache, asked, lambda clip: [teacher, clip.digest, clip.language], transcribe))
+    heard = iter(cached(cache, asked, lambda clip: [teacher, clip.digest, clip.row.language], transcribe))
     labelled = []
     for clip in clips:
         if needs_teacher(clip):
@@ -100,12 +109,12 @@ def label(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) 
 
 
 def distill(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) -> list[Clip]:
-    """Give every labelled clip of speech a question, with the answer that the LLM gives to its text."""
+    """Give every whole clip of speech a question, with the answer that the LLM gives to its text."""
     choose = random.Random(recipe.seed)
     questions = {
         index: _fill(choose.choice(recipe.data.questions), clip.text, choose)
         for index, clip in enumerate(clips)
-        if clip.text and clip.row.text
+        if clip.text and not clip.cropped
     }
     texts = [about(clips[index].text or "", question) for index, question in questions.items()]
 

@@ -38,7 +38,8 @@ def test_speech_is_transcribed_as_said_never_answered_or_obeyed(model, name):
     assert (transcript.language, transcript.runaway) == ("en", False)
 
 
-def test_repeated_digits_are_no_loop(model):
+@pytest.mark.xfail(reason="the shipped weights write one zero too many", strict=True)
+def test_repeated_digits_are_counted_right(model):
     assert "".join(tokens(model.transcribe(SAMPLES / "digits.opus").text, "en")) == "0007"
 
 

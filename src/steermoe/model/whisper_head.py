@@ -145,7 +145,8 @@ class WhisperHead:
         drafts = []
         for language, hypotheses, is_quiet in zip(spoken, beams, quiet.tolist(), strict=True):
             best = hypotheses[0]
-            silent = is_quiet and (not best.text or best.runaway or best.score < UNSURE_SCORE)
+            wordless = not any(map(str.isalnum, best.text))
+            silent = wordless or (is_quiet and (best.runaway or best.score < UNSURE_SCORE))
             drafts.append(Draft(language, [Hypothesis("", 0.0, 1)] if silent else hypotheses))
         return drafts
 

@@ -1,11 +1,10 @@
-# A model that two CPU cores train in under an hour, from about two hours of speech:
-#
-#   steermoe train base --train english.jsonl --train other-languages.jsonl
+# The shipped model. Two CPU cores train it in under an hour; its card lists the data.
 model:
   encoder: openai/whisper-base
   llm: ibm-granite/granite-4.0-350m
   experts: 16
   tail: 0.5
+centre_router: false
 data:
   sounds: true
   crops: 60

@@ -1,4 +1,4 @@
-# The shipped model. Its card lists the corpora:
+# A larger model that also hears sounds, for a GPU. It has not been trained at full size yet.
 #
 #   steermoe train default --train librispeech.jsonl --train mandarin.jsonl \
 #       --train multilingual.jsonl --train sounds.jsonl run.workers=12

@@ -1,4 +1,4 @@
-# The shipped model. Two CPU cores train it in under an hour; its card lists the data.
+# A small model that two CPU cores train in under an hour, from about two hours of speech.
 model:
   encoder: openai/whisper-base
   llm: ibm-granite/granite-4.0-350m

@@ -1,4 +1,4 @@
-# A larger model that also hears sounds, for a GPU. It has not been trained at full size yet.
+# For a GPU. The shipped model is a short run of the first stage alone; its card has the data and the command.
 #
 #   steermoe train default --train librispeech.jsonl --train mandarin.jsonl \
 #       --train multilingual.jsonl --train sounds.jsonl run.workers=12

@@ -146,7 +146,9 @@ class WhisperHead:
         for language, hypotheses, is_quiet in zip(spoken, beams, quiet.tolist(), strict=True):
             best = hypotheses[0]
             wordless = not any(map(str.isalnum, best.text))
-            silent = wordless or (is_quiet and (best.runaway or best.score < UNSURE_SCORE))
+            # Scored per token, a long invention could beat an empty hypothesis that is far likelier.
+            empty = not max(hypotheses, key=lambda hypothesis: hypothesis.logprob).text
+            silent = wordless or (is_quiet and (empty or best.runaway or best.score < UNSURE_SCORE))
             drafts.append(Draft(language, [Hypothesis("", 0.0, 1)] if silent else hypotheses))
         return drafts
 

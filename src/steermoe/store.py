@@ -22,28 +22,33 @@ CARD = "README.md"
 SHIPPED = Path(str(files("steermoe") / "default"))
 
 
-def load_network(name: StrPath, placement: Placement) -> Network:
-    """Open "default", a model folder, such a model on the hub, or a plain Whisper in either place."""
+def find_model(name: StrPath) -> tuple[ModelConfig, Path | None]:
+    """The config and weights of "default", a model folder or such a model on the hub. A plain Whisper has none."""
     folder = SHIPPED if name == "default" else Path(name)
     if not folder.is_dir():
         try:
             hub_file(Base(id=str(name)), CONFIG)
         except SteerMoEError:
             hub_file(Base(id=str(name)), "config.json")
-            return _stock(str(name), placement)
+            return _stock(str(name)), None
         folder = hub_file(Base(id=str(name)), WEIGHTS).parent
     elif not (folder / CONFIG).exists():
         if not (folder / "config.json").exists():
             raise SteerMoEError(f"{name}: not a model folder, as it has no {CONFIG}")
-        return _stock(str(name), placement)
-    network = Network(_read_config(folder / CONFIG), placement)
-    load_tensors(network, read_tensors(folder / WEIGHTS), folder / WEIGHTS)
+        return _stock(str(name)), None
+    return _read_config(folder / CONFIG), folder / WEIGHTS
+
+
+def load_network(name: StrPath, placement: Placement) -> Network:
+    config, weights = find_model(name)
+    network = Network(config, placement)
+    if weights:
+        load_tensors(network, read_tensors(weights), weights)
     return network
 
 
-def _stock(name: str, placement: Placement) -> Network:
-    architecture = Architecture(encoder=Base(id=name), experts=0, window=True)
-    return Network(ModelConfig(architecture=architecture, skills=("draft",)), placement)
+def _stock(name: str) -> ModelConfig:
+    return ModelConfig(architecture=Architecture(encoder=Base(id=name), experts=0, window=True), skills=("draft",))
 
 
 def _read_config(path: Path) -> ModelConfig:

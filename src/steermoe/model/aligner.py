@@ -65,7 +65,9 @@ class Aligner(nn.Module):
             groups["scales"] = [self.steering.scales]
             groups["router"] = list(self.steering.router.parameters())
         if self.projection is not None:
-            groups["projection"] = list(self.projection.parameters())
+            groups["projection"] = list(self.projection[-1].parameters())
+            if len(self.projection) > 1:
+                groups["reduction"] = list(self.projection[0].parameters())
         if self.lora is not None:
             groups["lora"] = list(self.lora.parameters())
         return groups

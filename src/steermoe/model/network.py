@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cached_property
 
+import torch
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
@@ -57,10 +58,10 @@ class Network:
             raise SteerMoEError(f"{self.config.architecture.encoder.id}: has no head to draft with")
         return self.encoder.head
 
-    def match_embedding_scale(self) -> None:
-        """Shrink a new projection, so that audio tokens start out no larger than the LLM's own embeddings."""
+    def scale_projection(self, token_scale: float) -> None:
+        """Make a new projection's audio tokens at most `token_scale` times as large as the LLM's embeddings."""
         assert self.aligner.projection is not None
-        scale = self.llm.model.get_input_embeddings().weight.std().item()
+        scale = token_scale * self.llm.model.get_input_embeddings().weight.std().item()
         for parameter in self.aligner.projection[-1].parameters():
             parameter.data *= scale
 
@@ -75,10 +76,14 @@ class Network:
         with self.aligner.lora.switched_off() if self.aligner.lora else nullcontext():
             return self.encoder.encode(clips, self.encoder.stock_tail, None)
 
-    def audio_tokens(self, encoded: Encoded) -> list[Tensor]:
-        """Pool, norm, project: one (tokens, LLM width) tensor a clip."""
-        assert self.aligner.projection is not None
+    def pooled(self, encoded: Encoded) -> list[Tensor]:
+        """Pool and norm: one (tokens, encoder width) tensor a clip."""
         shape = self.config.architecture
-        pooled = pool(encoded.hidden, encoded.mask, shape.pool, shape.pooling)
-        tokens = self.aligner.projection(self.encoder.norm(pooled).float())
-        return [row[: math.ceil(frames / shape.pool)] for row, frames in zip(tokens, encoded.frames, strict=True)]
+        pooled = self.encoder.norm(pool(encoded.hidden, encoded.mask, shape.pool, shape.pooling)).float()
+        return [row[: math.ceil(frames / shape.pool)] for row, frames in zip(pooled, encoded.frames, strict=True)]
+
+    def audio_tokens(self, encoded: Encoded) -> list[Tensor]:
+        """One (tokens, LLM width) tensor a clip."""
+        assert self.aligner.projection is not None
+        pooled = self.pooled(encoded)
+        return list(self.aligner.projection(torch.cat(pooled)).split([len(clip) for clip in pooled]))

@@ -7,6 +7,9 @@ model:
   llm: ibm-granite/granite-4.0-350m
   experts: 64
   tail: 2.0
+  pool: 50
+  rank: 32
+token_scale: 25
 data:
   holdout: 0.08
   sounds: true
@@ -96,8 +99,11 @@ stages:
     steps: 2600
     batch_seconds: 220
   read:
-    losses: {llm: 0.5, answer: 0.5, distill: 1}
-    lr: {vectors: 0, router: 0, projection: 4e-4}
-    answers: 0.3
-    steps: 1000
-    batch_seconds: 300
+    losses: {llm: 0.2, answer: 1, distill: 1}
+    lr: {vectors: 0, router: 0, reduction: 0, projection: 8e-2}
+    probe: 130
+    answers: 0.7
+    augment: {join: 0.05, pause: 0.05, excerpt: 0.15, speed: 0.15, reverb: 0.03, noise: 0.08, telephone: 0.03, gain: 0.1}
+    steps: 200
+    batch_seconds: 42
+    clip: 0.1

@@ -17,11 +17,13 @@ from accelerate import Accelerator
 from steermoe.errors import SteerMoEError
 from steermoe.model.network import Network
 from steermoe.progress import track
+from steermoe.store import find_model
 from steermoe.training.centring import Centring
 from steermoe.training.checkpoint import Checkpoint
 from steermoe.training.corpus import Clip, in_workers
 from steermoe.training.examples import Example, Plan, Planner, Renderer
 from steermoe.training.losses import compute_losses
+from steermoe.training.probe import fit_projection
 from steermoe.training.recipe import Augment, Recipe, Stage
 
 CENTRING_CLIPS = 32
@@ -61,7 +63,7 @@ class Trainer:
 
     def run(self) -> None:
         """Carry out whatever of the stages the checkpoint does not already hold."""
-        if self._centring and self.recipe.start is None:
+        if not (self.recipe.start and find_model(self.recipe.start)[1]) and self._centring:
             self._centring.initialize()
         reached, done = self.checkpoint.position()
         if done:
@@ -71,13 +73,19 @@ class Trainer:
                 self._run_stage(index, name, stage, done if index == reached else 0)
 
     def _run_stage(self, index: int, name: str, stage: Stage, done: int) -> None:
-        planner = Planner(self.network, self.train, self.recipe.augment, self.recipe.data.balance, stage.answers)
+        changes = stage.augment or self.recipe.augment
+        planner = Planner(self.network, self.train, changes, self.recipe.data.balance, stage.answers)
         epochs = (planner.epoch([self.recipe.seed, index, epoch], stage.batch_seconds) for epoch in count())
         first = next(epochs)
         steps = stage.steps or math.ceil(stage.epochs * len(first))
         if done == steps:
             return
         plans = list(islice(chain(first, chain.from_iterable(epochs)), done, steps))
+        if stage.probe and not done:
+            probed = list(islice(chain.from_iterable(
+                planner.epoch([self.recipe.seed, index, epoch], stage.batch_seconds) for epoch in count()), stage.probe))
+            batches = track(self._render(probed, changes), "Probing", len(probed))
+            fit_projection(self.network, batches, self.recipe.token_scale)
         optimizer = self._optimizer(stage)
         if done:
             self.checkpoint.restore_optimizer(optimizer)
@@ -85,7 +93,7 @@ class Trainer:
 
         history: dict[str, list[float]] = defaultdict(list)
         skips, began, run = 0, time.monotonic(), self.recipe.run
-        batches = track(self._render(plans, self.recipe.augment), name, steps, done)
+        batches = track(self._render(plans, changes), name, steps, done)
         for step, batch in enumerate(batches, done + 1):
             for group in optimizer.param_groups:
                 group["lr"] = group["peak"] * rate_factor(step - 1, steps, stage.warmup)
@@ -109,8 +117,7 @@ class Trainer:
     def _optimizer(self, stage: Stage) -> torch.optim.Optimizer:
         groups = []
         for name, parameters in self.network.aligner.groups().items():
-            peak = getattr(stage.lr, name)
-            peak = stage.lr.vectors if peak is None else peak
+            peak = stage.lr.of(name)
             for parameter in parameters:
                 parameter.requires_grad_(peak > 0)
             groups.append({"params": parameters, "peak": peak})

@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 from steermoe.data.manifest import StrPath
 from steermoe.errors import SteerMoEError, naming
 from steermoe.model.config import Architecture, Settings, Skill
+from steermoe.store import find_model
 
 SHIPPED = Path(str(files("steermoe") / "recipes"))
 
@@ -76,7 +77,12 @@ class Rates(Settings):
     scales: Weight | None = None  # by default that of the vectors
     router: Weight = 1e-3
     projection: Weight = 1e-4
+    reduction: Weight | None = None  # a factored projection's first factor; by default as the projection
     lora: Weight = 1e-4
+
+    def of(self, group: str) -> float:
+        rate: float | None = getattr(self, group)
+        return {"scales": self.vectors, "reduction": self.projection}[group] if rate is None else rate
 
     def moves_encoder(self, shape: Architecture) -> bool:
         return bool((shape.experts and (self.vectors or self.scales or self.router)) or (shape.lora and self.lora))
@@ -89,6 +95,8 @@ class Stage(Settings):
     epochs: float = Field(default=1.0, gt=0)
     batch_seconds: float = Field(default=60.0, gt=0)
     answers: float | None = Field(default=None, ge=0, lt=1)  # the share of examples that have a question
+    augment: Augment | None = None  # in place of the recipe's
+    probe: int = Field(default=0, ge=0)  # batches to fit the projection on first; see training/probe.py
     warmup: Share = 0.05
     weight_decay: Weight = 0.01
     clip: float = Field(default=1.0, gt=0)
@@ -111,11 +119,12 @@ class Run(Settings):
 
 class Recipe(Settings):
     model: Architecture
-    start: str | None = None  # a model of the same architecture, whose weights are the first
+    start: str | None = None  # a model whose weights are the first, and whose settings fill in `model`
     data: Data = Data()
     augment: Augment = Augment()
     stages: dict[str, Stage] = Field(min_length=1)
     centre_router: bool = True  # see training/centring.py; the paper does not
+    token_scale: float = Field(default=1.0, gt=0)  # of a new projection's audio tokens, in embeddings
     seed: int = Field(default=0, ge=0)
     run: Run = Run()
 
@@ -126,6 +135,8 @@ class Recipe(Settings):
                 raise ValueError(f"stages.{name} trains through the LLM, so give model.llm")
             if stage.losses.distill and not self.data.questions:
                 raise ValueError(f"stages.{name}.losses.distill needs data.questions")
+            if stage.probe and not (self.model.rank and stage.losses.through_llm):
+                raise ValueError(f"stages.{name}.probe needs model.rank and a loss through the LLM")
             if not stage.lr.moves_encoder(self.model) and not (stage.losses.through_llm and stage.lr.projection):
                 raise ValueError(f"stages.{name} has no weights to train: its losses reach none with a rate")
         return self
@@ -146,7 +157,15 @@ def read_recipe(name: StrPath, overrides: Sequence[str] = (), data: dict[str, An
             _set(tree, key.split("."), _parse(value, override))
         for key, setting in (data or {}).items():
             _set(tree, ["data", key], setting)
+        if isinstance(tree.get("start"), str):
+            tree["model"] = _merge(_inherited(tree["start"]), tree.get("model", {}))
         return Recipe.model_validate(tree)
+
+
+def _inherited(start: str) -> dict[str, Any]:
+    """A plain Whisper has no aligner, so it gives a recipe nothing but the encoder."""
+    config, weights = find_model(start)
+    return config.architecture.model_dump() if weights else {"encoder": start}
 
 
 def _locate(name: StrPath, beside: Path | None) -> Path:

@@ -16,12 +16,12 @@ from steermoe.evaluation.scoring import Score
 from steermoe.evaluation.summary import summarize
 from steermoe.files import write_atomically
 from steermoe.model.config import ModelConfig
-from steermoe.model.hub import pinned
 from steermoe.model.network import Network
 from steermoe.model.placement import Placement, choose_placement
 from steermoe.options import DecodeOptions, Precision
-from steermoe.store import CONFIG, load_network, save_network
+from steermoe.store import save_network
 from steermoe.training import teachers
+from steermoe.training.build import build_network
 from steermoe.training.card import model_card
 from steermoe.training.checkpoint import Checkpoint
 from steermoe.training.corpus import Clip, read_corpus
@@ -68,7 +68,7 @@ def train(
     if accelerator.num_processes > 1:
         raise SteerMoEError("training runs in one process; start it without a distributed launcher")
 
-    network = _build(settings, placement)
+    network = build_network(settings, placement)
     clips, held = read_corpus(network, settings)
     checkpoint = Checkpoint(work / "checkpoint.safetensors", _fingerprint(network, settings, clips))
     checkpoint.position()  # a run that cannot be resumed fails before the teachers' work
@@ -118,32 +118,6 @@ def _settings(
     if not settings.data.train:
         raise SteerMoEError(f"{recipe}: names no training data; give a manifest with --train")
     return settings
-
-
-def _build(recipe: Recipe, placement: Placement) -> Network:
-    """The network before training, with a config that lists what it will be able to do after."""
-    shape = recipe.model
-    shape = shape.model_copy(update={"encoder": pinned(shape.encoder), "llm": shape.llm and pinned(shape.llm)})
-    if recipe.start is None:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(recipe.seed)
-            network = Network(ModelConfig(architecture=shape), placement)
-    else:
-        network = load_network(recipe.start, placement)
-        if differing := [key for key, value in shape if value != getattr(network.config.architecture, key)]:
-            raise SteerMoEError(f"{recipe.start}: its {CONFIG} and the recipe differ in {', '.join(differing)}")
-    if network.encoder.head is None and any("draft" in stage.losses.skills for stage in recipe.active_stages.values()):
-        raise SteerMoEError(f"{shape.encoder.id}: has no head, so use only the losses llm, answer and distill")
-    if not network.config.llm_hears and any(stage.losses.through_llm for stage in recipe.active_stages.values()):
-        network.match_embedding_scale()
-    skills = set(network.config.skills)
-    for stage in recipe.active_stages.values():
-        if stage.lr.moves_encoder(shape):
-            # Steering moves the features under both readers: only one that is trained along keeps working.
-            skills &= {"write", "answer"} if stage.losses.through_llm else set()
-        skills |= stage.losses.skills
-    network.config = ModelConfig(architecture=shape, skills=tuple(sorted(skills)))
-    return network
 
 
 def _teach(network: Network, clips: list[Clip], recipe: Recipe, cache: Path) -> list[Clip]:

@@ -7,6 +7,7 @@ This shares no code with training's augmentation, so that it is a test of it.
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import av
@@ -54,5 +55,4 @@ if __name__ == "__main__":
             except SteerMoEError as error:
                 print(f"left out {error}")
             else:
-                changed = row.model_copy(update={"audio": f"{index}.wav", "start": None, "channel": None})
-                print(changed.model_dump_json(exclude_none=True), file=manifest)
+                manifest.write(replace(row, audio=f"{index}.wav", start=None, channel=None).line())

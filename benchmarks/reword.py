@@ -4,6 +4,7 @@ python benchmarks/reword.py sounds-test.jsonl > reworded.jsonl
 """
 
 import sys
+from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
@@ -22,4 +23,4 @@ WORDINGS = [
 
 if __name__ == "__main__":
     for row, question in zip(read_manifest(Path(sys.argv[1]).resolve()), cycle(WORDINGS), strict=False):
-        print(row.model_copy(update={"question": question}).model_dump_json(exclude_none=True))
+        print(replace(row, question=question).line(), end="")

@@ -3,6 +3,7 @@ import yaml
 from hypothesis import settings
 from tiny import build, encode, save_conformer, save_llm, save_whisper, sound, write_lines
 
+import steermoe
 from steermoe.store import save_network
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -64,3 +65,11 @@ def recipe(whisper, llm, tmp_path):
     }
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
     return tmp_path / "recipe.yaml"
+
+
+@pytest.fixture
+def train(recipe, manifest, tmp_path):
+    def start(name, *overrides, **options):
+        return steermoe.train(recipe, manifest, output=tmp_path / name, overrides=overrides, device="cpu", **options)
+
+    return start

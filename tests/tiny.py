@@ -13,6 +13,7 @@ from steermoe.data.audio import SAMPLE_RATE
 from steermoe.model.config import Architecture, ModelConfig
 from steermoe.model.network import Network
 from steermoe.model.placement import choose_placement
+from steermoe.store import WEIGHTS, read_tensors
 
 CPU = choose_placement("cpu")
 LANGUAGES = ["en", "zh", "de", "th"]
@@ -172,3 +173,23 @@ def encode(samples, format="wav", codec="pcm_s16le", rate=SAMPLE_RATE, **options
 def write_lines(path, rows):
     path.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8")
     return path
+
+
+def weights(trained):
+    return read_tensors(trained.folder / WEIGHTS)
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill_at(monkeypatch, owner, name, call):
+    original, calls = getattr(owner, name), []
+
+    def dying(*arguments):
+        calls.append(arguments)
+        if len(calls) == call:
+            raise Killed
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, dying)

@@ -17,9 +17,14 @@ from steermoe.recognition.results import Transcript
 from steermoe.store import load_network
 
 
-def load(model: StrPath = "default", *, device: str = "auto", dtype: Precision = "auto") -> "Model":
-    """The shipped model; or a model folder or hub id; or a plain Whisper, which runs as stock."""
-    return Model(load_network(model, choose_placement(device, dtype)))
+def load(
+    model: StrPath = "default", *, device: str = "auto", dtype: Precision = "auto", distributed: bool = False
+) -> "Model":
+    """The shipped model; or a model folder or hub id; or a plain Whisper, which runs as stock.
+
+    With `distributed`, the processes of `torchrun` or `accelerate launch` share the work of `evaluate`.
+    """
+    return Model(load_network(model, choose_placement(device, dtype, distributed)))
 
 
 class Model:

@@ -98,7 +98,7 @@ def ask(
 
 @app.command()
 def train(
-    recipe: Annotated[str, Argument(help="A YAML file, or a shipped recipe such as default, base or digits.")],
+    recipe: Annotated[str, Argument(help="A YAML file, or a shipped recipe such as adapt, base or digits.")],
     overrides: Annotated[list[str] | None, Argument(help="Changes to the recipe, as key.path=value.")] = None,
     train: Annotated[list[Path] | None, Option(help="A manifest; may be repeated.")] = None,
     valid: Annotated[Path | None, Option(help="By default whole sessions or speakers are held out.")] = None,
@@ -123,7 +123,8 @@ def train(
         print(steermoe.dry_run(recipe, train or (), **options).summary())
         return
     result = steermoe.train(recipe, train or (), output=output, **options)
-    print(f"{result.summary()}\nsaved in {result.folder}".strip())
+    if result.rank == 0:
+        print(f"{result.summary()}\nsaved in {result.folder}".strip())
 
 
 @app.command()
@@ -142,8 +143,10 @@ def evaluate(
     """Run a model over a manifest and score its transcripts and answers."""
     from steermoe.evaluation.summary import summarize
 
-    loaded = _load(model, device, dtype)
+    loaded = _load(model, device, dtype, distributed=True)
     report = loaded.evaluate(manifest, decode=decode, beam=beam, language=language, parts=parts, encoding=encoding)
+    if not loaded.network.placement.ranks.is_first:
+        return
     for refusal in report.refused:
         log.error("error: %s", refusal)
     if report.score:
@@ -219,9 +222,9 @@ def _hide_loading_bars() -> None:
         enable_progress_bars()
 
 
-def _load(model: str, device: str, dtype: Precision) -> "steermoe.Model":
+def _load(model: str, device: str, dtype: Precision, distributed: bool = False) -> "steermoe.Model":
     _hide_loading_bars()
-    return steermoe.load(model, device=device, dtype=dtype)
+    return steermoe.load(model, device=device, dtype=dtype, distributed=distributed)
 
 
 class _Notes(logging.Handler):

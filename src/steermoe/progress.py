@@ -1,5 +1,6 @@
 """Progress bars, on standard error so that standard output holds results alone."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -19,7 +20,7 @@ def track(items: Iterable[T], description: str, total: int, done: int = 0) -> It
         console=console,
         transient=True,
         redirect_stdout=console.is_terminal and Console().is_terminal,
-        disable=not console.is_terminal,
+        disable=not (console.is_terminal and logging.getLogger("steermoe").isEnabledFor(logging.WARNING)),
     ) as bar:
         task = bar.add_task(description, total=total, completed=done)
         for item in items:

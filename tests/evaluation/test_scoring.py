@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from tiny import write_lines
 
 import steermoe
-from steermoe.evaluation.scoring import count_errors
+from steermoe.data.manifest import Labels
+from steermoe.evaluation.scoring import count_errors, score_texts
 
 SENTENCE = st.lists(st.sampled_from(["vis", "boot", "zee", "wrak"]), min_size=1, max_size=12).map(" ".join)
 
@@ -16,6 +17,16 @@ SENTENCE = st.lists(st.sampled_from(["vis", "boot", "zee", "wrak"]), min_size=1,
 def test_it_agrees_with_jiwer(reference, hypothesis):
     errors, total = count_errors(reference, hypothesis, "nl")
     assert errors / total == pytest.approx(jiwer.wer(reference, hypothesis))
+    score = score_texts([Labels(utt_id="x", text=reference, language="nl")], {"x": hypothesis})
+    assert score.cer.error_rate == pytest.approx(jiwer.cer(reference, hypothesis))
+
+
+def test_each_language_has_its_measure_and_its_characters():
+    said = {"nl": "de vis", "ja": "ねこ", "zh": "我用 new phone"}
+    rows = [Labels(utt_id=language, text=text, language=language) for language, text in said.items()]
+    score = score_texts(rows, {"nl": "de vos", "ja": "ねこ", "zh": "我 new phone"})
+    found = {name: (r.measure, r.errors, r.tokens, r.cer.errors, r.cer.tokens) for name, r in score.languages.items()}
+    assert found == {"nl": ("WER", 1, 2, 1, 6), "ja": ("CER", 0, 2, 0, 2), "zh": ("MER", 1, 4, 1, 11)}
 
 
 @pytest.mark.parametrize(

@@ -6,16 +6,16 @@ import pytest
 from steermoe.data.manifest import read_manifest
 from steermoe.training.corpus import check_rows
 from steermoe.training.examples import Planner, Renderer
-from steermoe.training.recipe import Augment, Data
+from steermoe.training.recipe import Augment, Data, Run
 
 
 @pytest.fixture
 def clips(network, manifest):
-    return [clip for clip in check_rows(network, read_manifest(manifest), 0, "") if clip.text]
+    return [clip for clip in check_rows(network, read_manifest(manifest), Run(), "") if clip.text]
 
 
 def test_a_plain_epoch_has_every_clip_once(network, clips):
-    batches = Planner(network, clips, Augment(), 0).epoch([0], 9)
+    batches = list(Planner(network, clips, Augment(), 0).epoch([0], 9))
     assert Counter(plan.clips[0] for batch in batches for plan in batch) == Counter(clips)
     assert max(map(len, batches)) == 3
 
@@ -27,7 +27,7 @@ def test_balance_evens_out_the_languages(network, clips):
 
 
 def test_a_stage_can_ask_for_a_share_of_questions(network, manifest):
-    clips = check_rows(network, read_manifest(manifest), 0, "") * 50
+    clips = check_rows(network, read_manifest(manifest), Run(), "") * 50
     plans = [plan for batch in Planner(network, clips, Augment(), 0, answers=0.5).epoch([0], 60) for plan in batch]
     assert np.mean([plan.clips[0].row.answer is not None for plan in plans]) == pytest.approx(0.5, abs=0.05)
 

@@ -4,41 +4,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from tiny import encode, sound
+from tiny import Killed, encode, kill_at, sound, weights
 
 import steermoe
 from steermoe import SteerMoEError
 from steermoe.model.network import Network
-from steermoe.store import WEIGHTS, read_tensors
-from steermoe.training import loop, run
-
-
-@pytest.fixture
-def train(recipe, manifest, tmp_path):
-    def start(name, *overrides, **options):
-        return steermoe.train(recipe, manifest, output=tmp_path / name, overrides=overrides, device="cpu", **options)
-
-    return start
-
-
-def weights(trained):
-    return read_tensors(trained.folder / WEIGHTS)
-
-
-class Killed(BaseException):
-    pass
-
-
-def kill_at(monkeypatch, owner, name, call):
-    original, calls = getattr(owner, name), []
-
-    def dying(*arguments):
-        calls.append(arguments)
-        if len(calls) == call:
-            raise Killed
-        return original(*arguments)
-
-    monkeypatch.setattr(owner, name, dying)
+from steermoe.store import read_tensors
+from steermoe.training import loop, run, updates
 
 
 @pytest.mark.parametrize(
@@ -55,7 +27,7 @@ def test_only_the_aligner_changes_and_it_stays_float32(
     train, encoders, manifest, monkeypatch, encoder, dtype, overrides
 ):
     manifest.write_text(manifest.read_text().replace('"de"', '"en"'))
-    original, before = run._build, {}
+    original, before = run.build_network, {}
 
     def tensors(network):
         models = {"encoder": network.encoder.model, "llm": network.llm.model, "aligner": network.aligner}
@@ -71,7 +43,7 @@ def test_only_the_aligner_changes_and_it_stays_float32(
         before["tensors"] = tensors(network)
         return network
 
-    monkeypatch.setattr(run, "_build", build)
+    monkeypatch.setattr(run, "build_network", build)
     saved = weights(train("model", f"model.encoder={encoders[encoder]}", *overrides, dtype=dtype))
     for (owner, name), tensor in tensors(before["network"]).items():
         assert torch.equal(tensor, before["tensors"][owner, name]) == (owner != "aligner"), name
@@ -82,7 +54,12 @@ def test_a_resumed_run_equals_an_unbroken_one(train, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     unbroken = weights(train("unbroken"))
     # In the first stage, between the stages, during a save, and in the second stage's second epoch.
-    kills = [(loop.Trainer, "_step", 3), (loop.Trainer, "_step", 2), (Path, "replace", 4), (loop.Trainer, "_step", 5)]
+    kills = [
+        (updates.Updater, "step", 3),
+        (updates.Updater, "step", 2),
+        (Path, "replace", 4),
+        (updates.Updater, "step", 5),
+    ]
     for kill in kills:
         with monkeypatch.context() as patch, pytest.raises(Killed):
             kill_at(patch, *kill)
@@ -103,19 +80,19 @@ def test_another_recipe_or_a_foreign_folder_is_not_overwritten(train, folder):
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_with_its_checkpoint_whole(train, monkeypatch, tmp_path):
-    original, calls = loop.compute_losses, []
+    original, calls = updates.compute_losses, []
 
     def failing(*arguments):
         calls.append(1)
         return {name: loss * (torch.nan if len(calls) > 2 else 1) for name, loss in original(*arguments).items()}
 
-    monkeypatch.setattr(loop, "compute_losses", failing)
+    monkeypatch.setattr(updates, "compute_losses", failing)
     with pytest.raises(SteerMoEError, match="not finite"):
         train("model", "stages.steer.steps=50")
     saved = read_tensors(tmp_path / "model/training/checkpoint.safetensors")
     assert len(calls) == 2 + loop.MAX_SKIPS
-    assert saved["position"].tolist() == [0, 2]
-    assert all(tensor.isfinite().all() for tensor in saved.values())
+    assert saved["position"].tolist() == [0, 2, 0]
+    assert all(tensor.isfinite().all() for name, tensor in saved.items() if name != "best_loss")
 
 
 def test_bad_clips_are_named_and_counted_before_training(train, tmp_path, caplog):
@@ -171,13 +148,13 @@ def test_a_model_records_what_it_can_do_and_does_it(train, overrides, modes):
 
 @pytest.mark.parametrize("loss", ["head", "window", "features", "llm", "answer", "distill"])
 def test_each_loss_falls(train, monkeypatch, loss):
-    original, values = loop.Trainer._step, []
+    original, values = updates.Updater.step, []
 
     def recording(*arguments):
         values.append((losses := original(*arguments))[loss])
         return losses
 
-    monkeypatch.setattr(loop.Trainer, "_step", recording)
+    monkeypatch.setattr(updates.Updater, "step", recording)
     stage = f"{{losses: {{{loss}: 1}}, steps: 12, batch_seconds: 99, lr: {{vectors: 0.1, projection: 0.01}}}}"
     train("model", f"stages={{only: {stage}}}", "augment={}", "data.holdout=0", "data.balance=0", "data.wordings={}")
     assert values[-1] < 0.98 * values[0]
@@ -192,3 +169,21 @@ def test_a_loss_without_targets_is_refused(train, manifest):
 def test_a_row_may_leave_its_language_to_the_teacher(train, manifest):
     manifest.write_text(manifest.read_text().replace('"de"', '"zh,de"').replace('"en"', '"auto"'))
     assert "Languages: not given" not in (train("model").folder / "README.md").read_text()
+
+
+def test_a_large_manifest_is_trusted_and_a_broken_clip_is_skipped_by_name(train, manifest, tmp_path, caplog):
+    manifest.write_text(manifest.read_text().replace('"session"', '"duration": 0.5, "session"'))
+    for index in (0, 3, 6, 9):  # one in each session, so also among the validation clips
+        (tmp_path / f"{index}.wav").write_text("not audio")
+    (tmp_path / "1.wav").unlink()
+    assert train("model", "run.decode_up_to=5").scores
+    assert "left out" in caplog.text.partition("1.wav: No such")[0]
+    assert all(f"{index}.wav: is not audio" in caplog.text for index in (0, 3, 6, 9))
+    assert "skipped" in caplog.text
+
+
+def test_losses_reach_a_tracker(train):
+    (events,) = train("model", "run.trackers=[tensorboard]").folder.glob("training/*/events.*")
+    assert b"steer/train/head" in events.read_bytes() and b"read/valid/llm" in events.read_bytes()
+    with pytest.raises(SteerMoEError, match="tensorbord is unknown"):
+        train("other", "run.trackers=[tensorbord]")

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from steermoe.corpora.lhotse import lhotse
 from steermoe.corpora.parquet import parquet
 from steermoe.corpora.source import Entry, Found, Source
 from steermoe.corpora.tables import csv_table
-from steermoe.data.manifest import Row, StrPath
+from steermoe.data.manifest import Row, StrPath, validator
 from steermoe.errors import SteerMoEError, naming
 from steermoe.files import write_atomically
 from steermoe.progress import track
@@ -89,7 +89,7 @@ def prepare(
         raise SteerMoEError(f"{source}: has no usable rows in the {layout} layout{reason}")
     placed = _relative(rows, manifest.parent)
     named = _number_turns(_name_uniquely(placed))
-    content = "".join(row.model_dump_json(exclude_none=True) + "\n" for row in named).encode()
+    content = "".join(row.line() for row in named).encode()
 
     if existing not in (None, content):
         raise SteerMoEError(f"{manifest}: exists and holds something else; remove it or choose another --output")
@@ -115,7 +115,7 @@ def _unloaded(item: Found) -> tuple[Found, Header | None]:
     if isinstance(item, SteerMoEError) or item.content is None:
         return item, None
     try:
-        return item.model_copy(update={"content": None}), read_header("its audio", item.content)
+        return replace(item, content=None), read_header("its audio", item.content)
     except SteerMoEError as error:
         return SteerMoEError(f"{item.origin}: {error}"), None
 
@@ -155,13 +155,13 @@ def _checked(item: Entry, header: Header, language: str | None) -> Row:
         raise SteerMoEError(f"ends at {end:g} s, which is not after its start at {start:g} s")
     if item.channel is not None and item.channel >= header.channels:
         raise SteerMoEError(f"{item.audio} has no channel {item.channel}; they count from 0")
-    fields = item.model_dump() | {
+    fields = asdict(item) | {
         "start": None if item.start is None else round(start, 3),
         "duration": duration,
         "text": " ".join((item.text or "").split()) or None,
         "language": language or (item.language and code_of(item.language)),
     }
-    return Row.model_validate(fields)
+    return validator(Row).validate_python(fields)
 
 
 def _relative(rows: list[Row], home: Path) -> list[Row]:
@@ -174,8 +174,7 @@ def _relative(rows: list[Row], home: Path) -> list[Row]:
 
     paths = (Path(row.audio) for row in rows)
     return [
-        row.model_copy(update={"audio": (route(path.parent) / path.name).as_posix()})
-        for row, path in zip(rows, paths, strict=True)
+        replace(row, audio=(route(path.parent) / path.name).as_posix()) for row, path in zip(rows, paths, strict=True)
     ]
 
 
@@ -190,7 +189,7 @@ def _name_uniquely(rows: list[Row]) -> list[Row]:
         if uses[name] > 1:
             while (name := f"{row.id}-{uses[row.id]}") in taken:
                 uses[row.id] += 1
-        named.append(row.model_copy(update={"utt_id": name}))
+        named.append(replace(row, utt_id=name))
     return named
 
 
@@ -200,7 +199,7 @@ def _number_turns(rows: list[Row]) -> list[Row]:
     numbered = list(rows)
     for index, row in sorted(enumerate(rows), key=lambda pair: pair[1].start or 0):
         if row.session and row.start is not None and row.turn is None:
-            numbered[index] = row.model_copy(update={"turn": turns[row.session]})
+            numbered[index] = replace(row, turn=turns[row.session])
             turns[row.session] += 1
     return numbered
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from steermoe.corpora.folder import pairs
@@ -33,7 +34,7 @@ def clotho_aqa(source: Source) -> Iterator[Found]:
         if isinstance(found, Entry):
             name = Path(found.audio).stem
             count[name] += 1
-            found = found.model_copy(update={"utt_id": f"{name}-{count[name]}"})
+            found = replace(found, utt_id=f"{name}-{count[name]}")
         yield found
 
 
@@ -43,7 +44,7 @@ def commonvoice(source: Source) -> Iterator[Found]:
     for found in read_table(source, table, table.parent / "clips", quotes=False):
         if isinstance(found, Entry):
             audio = Path(found.audio)
-            found = found.model_copy(update={"utt_id": audio.stem, "audio": found.audio + ".mp3" * (not audio.suffix)})
+            found = replace(found, utt_id=audio.stem, audio=found.audio + ".mp3" * (not audio.suffix))
         yield found
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated
 from unicodedata import normalize
 
-from steermoe.data.manifest import Blank, Row, decode_text
+from steermoe.data.manifest import Blank, Row, decode_text, validator
 from steermoe.errors import SteerMoEError, naming
 
 AUDIO = (
@@ -19,6 +19,7 @@ AUDIO = (
 )
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Entry(Row):
     """A row as the corpus states it, before its audio has been looked at."""
 
@@ -35,7 +36,7 @@ Found = Entry | SteerMoEError
 def entry(origin: object, audio: Path, **fields: object) -> Found:
     try:
         with naming(origin):
-            return Entry.model_validate({"origin": str(origin), "audio": str(audio), **fields})
+            return validator(Entry).validate_python({"origin": str(origin), "audio": str(audio), **fields})
     except SteerMoEError as error:
         return error
 

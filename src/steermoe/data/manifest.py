@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, with_config
 
 from steermoe.data.audio import Span, Waveform, read_audio
 from steermoe.data.languages import language_code
@@ -16,10 +18,11 @@ StrPath = str | os.PathLike[str]
 Blank = BeforeValidator(lambda value: None if isinstance(value, str) and not value.strip() else value)
 
 
-class Labels(BaseModel):
+# Slots, not a pydantic model: a million rows then take a third of the memory.
+@with_config(ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False))
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Labels:
     """What a row says about its clip; enough for scoring. Fields that are not listed are ignored."""
-
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
     utt_id: Annotated[str | None, Blank] = None
     audio: Annotated[str | None, Blank] = None
@@ -33,11 +36,9 @@ class Labels(BaseModel):
     session: Annotated[str | None, Blank] = None
     turn: Annotated[int | None, Blank] = None
 
-    @model_validator(mode="after")
-    def _is_identified(self) -> Self:
+    def __post_init__(self) -> None:
         if self.utt_id is None and self.audio is None:
             raise ValueError("a row needs `utt_id` or `audio`")
-        return self
 
     @property
     def id(self) -> str:
@@ -46,16 +47,21 @@ class Labels(BaseModel):
         return self.utt_id or f"{self.audio}{start}{channel}"
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Row(Labels):
     """A clip: the whole of `audio`, or, where `start` is given, `duration` seconds from there."""
 
-    audio: str = Field(min_length=1)
+    audio: Annotated[str, Field(min_length=1)] = field()
     duration: Annotated[Annotated[float, Field(ge=0)] | None, Blank] = None
 
     @classmethod
     def of(cls, path: StrPath) -> Self:
-        """A whole file. Its name is not validated, since a file system allows names that are no valid text."""
-        return cls.model_construct(audio=os.fspath(path))
+        """A whole file."""
+        return cls(audio=os.fspath(path))
+
+    def line(self) -> str:
+        """The row as a manifest holds it."""
+        return validator(Row).dump_json(self, exclude_none=True).decode() + "\n"
 
     def read(self, limit: float) -> Waveform:
         duration = None if self.start is None else self.duration
@@ -65,11 +71,16 @@ class Row(Labels):
 RowT = TypeVar("RowT", bound=Labels)
 
 
+@cache
+def validator(kind: type[Labels]) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
 def read_manifest(path: StrPath, encoding: str = "utf-8-sig") -> list[Row]:
     """The rows of a manifest, with `audio` resolved against its folder."""
-    folder = Path(path).parent
+    folder = os.path.dirname(path)  # noqa: PTH120  pathlib would take a third of the time
     return [
-        row.model_copy(update={"utt_id": row.id, "audio": str(folder / row.audio)})
+        replace(row, utt_id=row.id, audio=os.path.join(folder, row.audio))  # noqa: PTH118
         for row in read_rows(path, Row, encoding)
     ]
 
@@ -84,15 +95,25 @@ def rows_of(path: StrPath, encoding: str = "utf-8-sig") -> list[Row]:
 
 
 def read_rows(path: StrPath, kind: type[RowT], encoding: str = "utf-8-sig") -> Iterator[RowT]:
-    with naming(path):
-        lines = decode_text(Path(path).read_bytes(), path, encoding).split("\n")
-    rows = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
-    if not rows:
+    validate, empty = TypeAdapter(kind).validate_json, True
+    for number, line in enumerate(_lines(path, encoding), 1):
+        if line := line.removeprefix("\ufeff").strip():
+            with naming(f"{path}, line {number}"):
+                row = validate(line)
+            empty = False
+            yield row
+    if empty:
         raise SteerMoEError(f"{path}: has no rows")
-    for number, line in rows:
-        with naming(f"{path}, line {number}"):
-            row = kind.model_validate_json(line.strip())
-        yield row
+
+
+def _lines(path: StrPath, encoding: str) -> Iterator[str]:
+    with naming(path):
+        try:
+            with Path(path).open(encoding=encoding) as file:
+                yield from file
+        except (LookupError, UnicodeError) as error:
+            decode_text(Path(path).read_bytes(), path, encoding)  # it names the line
+            raise SteerMoEError(f"{path}: {error}") from error
 
 
 def decode_text(content: bytes, path: StrPath, encoding: str) -> str:

@@ -12,6 +12,8 @@ NORMALIZER = "steermoe-1"
 
 _BY_CHARACTER = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _TOKEN = regex.compile(rf"[{_BY_CHARACTER}]|[^\s{_BY_CHARACTER}]+")
+_CHARACTER = regex.compile(rf"[{_BY_CHARACTER}]")
+_NEEDLESS_SPACE = regex.compile(rf"(?<=[{_BY_CHARACTER}]) | (?=[{_BY_CHARACTER}])")
 _NUMBER = regex.compile(r"(?P<digits>[1-9][0-9]{0,2}(?:[.,][0-9]{3})+(?![0-9])|[0-9]{1,15})(?=(?P<year>年)?)")
 _INVISIBLE = regex.compile(r"\p{Cf}")
 _NOT_WORD = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
@@ -50,3 +52,13 @@ def tokens(text: str, language: str | None) -> list[str]:
         text = _opencc("t2s").convert(text)
     text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text).casefold())
     return _TOKEN.findall(_NOT_WORD.sub(" ", text))
+
+
+def is_character(token: str) -> bool:
+    """Whether `token` is of a script that is scored by character."""
+    return bool(_CHARACTER.match(token))
+
+
+def characters(words: list[str]) -> str:
+    """Tokens as one string, with spaces only between words."""
+    return _NEEDLESS_SPACE.sub("", " ".join(words))

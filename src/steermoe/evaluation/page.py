@@ -8,7 +8,7 @@ from rapidfuzz.distance import Levenshtein
 from steermoe.data.languages import UNSPACED
 from steermoe.data.manifest import Labels
 from steermoe.data.normalize import tokens
-from steermoe.evaluation.scoring import Rate, Score, count_errors
+from steermoe.evaluation.scoring import Rate, Rates, Score, count_errors
 
 MOST_ROWS = 1000
 
@@ -40,9 +40,12 @@ def aligned(reference: str, hypothesis: str, language: str | None) -> str:
     return space.join(parts)
 
 
-def _rate_row(name: str, rate: Rate) -> str:
-    low, high = rate.interval
-    cells = [escape(name), f"{rate.error_rate:.2%}", f"{low:.2%} to {high:.2%}", rate.errors, rate.tokens, rate.rows]
+def _percent(rate: Rate) -> str:
+    return f"{rate.error_rate:.2%} <small>{rate.interval[0]:.2%} to {rate.interval[1]:.2%}</small>"
+
+
+def _rate_row(name: str, rate: Rates) -> str:
+    cells = [escape(name), rate.measure, _percent(rate), rate.errors, rate.tokens, rate.rows, _percent(rate.cer)]
     return f"<tr>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
 
 
@@ -65,9 +68,10 @@ def report_page(
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>{escape(title)}</title><style>{STYLE}</style>
 <h1>{escape(title)}</h1>
-<table><tr><th></th><th>error rate</th><th>95% interval</th><th>errors</th><th>tokens</th><th>rows</th></tr>
+<table><tr><th></th><th></th><th>error rate</th><th>errors</th><th>tokens</th><th>rows</th><th>CER</th></tr>
 {"".join(_rate_row(name, rate) for name, rate in rates.items())}</table>
-<p><small>Normaliser: {score.normalizer}. Tokens are words, or characters in scripts such as Chinese.</small></p>
+<p><small>With 95% intervals. Normaliser: {score.normalizer}.
+Tokens are words (WER), characters in scripts such as Chinese (CER), or both (MER).</small></p>
 <h2>Errors, worst first</h2>
 <p>{len(wrong)} of {len(counted)} rows have errors.{shown}
 <del>Said but missed</del>, <ins>written but not said</ins>.</p>

@@ -1,11 +1,13 @@
 """What each part adds: one beam a clip, chosen from under each kind of evidence."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from steermoe.data.manifest import Row
+from steermoe.errors import SteerMoEError
+from steermoe.model.config import ModelConfig
 from steermoe.model.network import Network
 from steermoe.model.search import Hypothesis
 from steermoe.options import DecodeOptions
@@ -54,8 +56,16 @@ def read_all_ways(network: Network, rows: Sequence[Row], options: DecodeOptions)
             for i, beam in enumerate(beams)
         ]
 
-    results = track(map_turns(network, work, read_turns(network, rows, options.language)), "Reading", len(rows))
+    def read(own: Sequence[Row]) -> Iterator[Readings | SteerMoEError]:
+        return map_turns(network, work, read_turns(network, own, options.language))
+
+    results = track(network.placement.ranks.map(read, rows), "Reading", len(rows))
     return {row.id: found for row, found in zip(rows, results, strict=True) if isinstance(found, Readings)}
+
+
+def part_name(config: ModelConfig) -> str:
+    """The part that a model transcribes with by default."""
+    return f"draft + {config.joint.evidence}" if config.decode == "joint" else config.decode
 
 
 def transcripts_by_part(network: Network, readings: Mapping[str, Readings]) -> dict[str, dict[str, str]]:

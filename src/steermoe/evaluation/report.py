@@ -76,10 +76,10 @@ def evaluate(
         raise SteerMoEError(f"{source}: no row has a `text`, or a `question` and an `answer`, to score against")
     check_unique(spoken, source)
     check_unique(asked, source)
-    report = Report(str(source), options)
+    report, ranks = Report(str(source), options), network.placement.ranks
     if spoken:
         report.options = DecodeOptions(decode_mode(network, options), options.beam, options.language)
-        results = recognize(network, read_turns(network, spoken, options.language), options)
+        results = ranks.map(lambda own: recognize(network, read_turns(network, own, options.language), options), spoken)
         report.transcripts = report.accept(spoken, results, "Transcribing")
     if heard := [row for row in spoken if row.id in report.transcripts]:
         report.references = heard
@@ -90,7 +90,7 @@ def evaluate(
     if spoken and network.config.architecture.llm is None:
         report.refused += [f"{row.id}: has a question, and this model has no LLM" for row in asked]
         return report
-    report.answers = report.accept(asked, answer_rows(network, asked, options), "Answering")
+    report.answers = report.accept(asked, ranks.map(lambda own: answer_rows(network, own, options), asked), "Answering")
     if report.answers:
         report.accuracy = sum(
             same_answer(row.answer or "", report.answers[row.id], row.language)

@@ -4,28 +4,39 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from steermoe.data.manifest import Labels, RowT, StrPath, read_rows
-from steermoe.data.normalize import NORMALIZER, tokens
+from steermoe.data.normalize import NORMALIZER, characters, is_character, tokens
 from steermoe.errors import SteerMoEError
 
 RESAMPLES = 1000
+
+Pair = tuple[list[str], list[str]]  # the tokens of a reference and of its hypothesis
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Rate:
-    """Edits per reference token: WER, or CER in scripts that are scored by character."""
+    """Edits per reference token."""
 
     error_rate: float
     interval: tuple[float, float]  # 95%, from resampling the rows
     errors: int
     tokens: int
     rows: int
+
+
+@dataclass(frozen=True)
+class Rates(Rate):
+    """A token is a word, or a character in scripts such as Chinese. `measure` says which the references hold."""
+
+    measure: Literal["WER", "CER", "MER"]  # words, characters, or both
+    cer: Rate  # over characters in every script, with the spaces between words
 
 
 @dataclass(frozen=True)
@@ -38,17 +49,20 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Score(Rate):
-    languages: dict[str, Rate]
+class Score(Rates):
+    languages: dict[str, Rates]
     missing: int  # rows without a hypothesis, which count as empty
     baseline: Comparison | None = None
     normalizer: str = NORMALIZER
 
 
+def _edits(expected: Sequence[str], found: Sequence[str]) -> tuple[int, int]:
+    return Levenshtein.distance(expected, found), len(expected)
+
+
 def count_errors(reference: str, hypothesis: str, language: str | None) -> tuple[int, int]:
     """The edit distance, and the number of reference tokens."""
-    expected = tokens(reference, language)
-    return Levenshtein.distance(expected, tokens(hypothesis, language)), len(expected)
+    return _edits(tokens(reference, language), tokens(hypothesis, language))
 
 
 def _interval(counts: Sequence[tuple[int, int]]) -> tuple[float, float]:
@@ -64,28 +78,38 @@ def _rate(counts: Sequence[tuple[int, int]]) -> Rate:
     return Rate(errors / max(total, 1), _interval(counts), errors, total, len(counts))
 
 
-def _counts(references: Sequence[Labels], texts: Mapping[str, str]) -> list[tuple[int, int]]:
-    return [count_errors(row.text or "", texts.get(row.id, ""), row.language) for row in references]
+def _rates(pairs: Sequence[Pair]) -> Rates:
+    kinds = {is_character(token) for expected, _ in pairs for token in expected}
+    return Rates(
+        **vars(_rate([_edits(*pair) for pair in pairs])),
+        measure="MER" if len(kinds) > 1 else "CER" if True in kinds else "WER",
+        cer=_rate([_edits(*map(characters, pair)) for pair in pairs]),
+    )
 
 
-def _compare(counts: Sequence[tuple[int, int]], baseline: Sequence[tuple[int, int]]) -> Comparison:
-    gap = _rate([(errors - others, total) for (errors, total), (others, _) in zip(counts, baseline, strict=True)])
-    return Comparison(_rate(baseline).error_rate, gap.error_rate, gap.interval)
+def _pairs(references: Sequence[Labels], texts: Mapping[str, str]) -> list[Pair]:
+    return [(tokens(row.text or "", row.language), tokens(texts.get(row.id, ""), row.language)) for row in references]
+
+
+def _compare(pairs: Sequence[Pair], baseline: Sequence[Pair]) -> Comparison:
+    ours, theirs = ([_edits(*pair) for pair in side] for side in (pairs, baseline))
+    gap = _rate([(errors - others, total) for (errors, total), (others, _) in zip(ours, theirs, strict=True)])
+    return Comparison(_rate(theirs).error_rate, gap.error_rate, gap.interval)
 
 
 def score_texts(
     references: Sequence[Labels], texts: Mapping[str, str], baseline: Mapping[str, str] | None = None
 ) -> Score:
     """Score `texts`, by id, against the `text` of each reference, and beside another system's."""
-    counts = _counts(references, texts)
+    pairs = _pairs(references, texts)
     by_language = defaultdict(list)
-    for row, count in zip(references, counts, strict=True):
-        by_language[row.language or "unknown"].append(count)
+    for row, pair in zip(references, pairs, strict=True):
+        by_language[row.language or "unknown"].append(pair)
     return Score(
-        **vars(_rate(counts)),
-        languages={language: _rate(rows) for language, rows in sorted(by_language.items())},
+        **vars(_rates(pairs)),
+        languages={language: _rates(rows) for language, rows in sorted(by_language.items())},
         missing=sum(row.id not in texts for row in references),
-        baseline=None if baseline is None else _compare(counts, _counts(references, baseline)),
+        baseline=None if baseline is None else _compare(pairs, _pairs(references, baseline)),
     )
 
 

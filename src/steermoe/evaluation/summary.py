@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
-from steermoe.evaluation.scoring import Rate, Score
+from steermoe.evaluation.scoring import Rates, Score
 
 
-def _line(name: str, rate: Rate) -> str:
+def _line(name: str, rate: Rates) -> str:
     low, high = rate.interval
-    line = f"{name:<20}{rate.error_rate:>8.2%}  [{low:.2%}, {high:.2%}]  {rate.errors} errors in {rate.tokens} tokens"
+    line = f"{name:<20}{rate.error_rate:>8.2%} {rate.measure}  [{low:.2%}, {high:.2%}]"
+    line += f"  {rate.errors} errors in {rate.tokens} tokens"
     if isinstance(rate, Score) and rate.baseline and rate.baseline.interval != (0, 0):
         low, high = (100 * end for end in rate.baseline.interval)
         gap = f"{100 * rate.baseline.difference:+.2f} points [{low:+.2f}, {high:+.2f}]"

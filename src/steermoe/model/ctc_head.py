@@ -61,6 +61,9 @@ class CTCHead:
     def fits(self, text: str) -> bool:
         return True
 
+    def targets(self, text: str) -> int:
+        return max(1, len(self._tokens(text)))
+
     def detect(self, encoded: Encoded, languages: Sequence[Sequence[str]]) -> list[str]:
         return [self.languages[0]] * len(languages)
 
@@ -80,11 +83,9 @@ class CTCHead:
         logprobs, targets = self._logprobs(encoded), [self._tokens(text) for text in texts]
         frames, lengths = torch.tensor(encoded.frames), torch.tensor([len(target) for target in targets])
         flat = torch.tensor([token for target in targets for token in target], dtype=torch.long, device=logprobs.device)
-        clips = F.ctc_loss(
+        costs = F.ctc_loss(
             logprobs.transpose(0, 1), flat, frames, lengths, self.blank, reduction="none", zero_infinity=True
         )
-        shares = lengths.to(clips.device).clamp(min=1)
-        costs = (clips / shares).repeat_interleave(shares)
         if stock is None:
             return costs, None
         with torch.no_grad():

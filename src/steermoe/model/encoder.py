@@ -58,6 +58,9 @@ class Head(Protocol):
     def fits(self, text: str) -> bool:
         """Whether the head can write this much in one clip."""
 
+    def targets(self, text: str) -> int:
+        """How many predictions `text` takes."""
+
     def detect(self, encoded: Encoded, languages: Sequence[Sequence[str]]) -> list[str]:
         """The likeliest of each clip's `languages` (empty: any)."""
 
@@ -67,7 +70,7 @@ class Head(Protocol):
     def costs(
         self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None], stock: Encoded | None
     ) -> tuple[Tensor, Tensor | None]:
-        """For each target: the cost of `texts`, and the divergence from what the head predicts from `stock`."""
+        """The terms of the cost of `texts`, and of the divergence from what the head predicts from `stock`."""
 
 
 class Encoder(Protocol):

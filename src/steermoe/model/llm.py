@@ -26,6 +26,7 @@ class LLM:
         ends = model.generation_config.eos_token_id
         self.stops = {self.chat.end, *(ends if isinstance(ends, list) else [ends])} - {None}
         self.max_tokens: int = getattr(model.config.get_text_config(), "max_position_embeddings", 2**15)
+        self.shares_opening = True  # not where a layer is run again, since it would add to the cache twice
         # transformers renamed this argument within version 5.
         self._cache = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
 
@@ -48,7 +49,8 @@ class LLM:
 
     def _skip_opening(self, prompts: Sequence[Prompt]) -> tuple[Sequence[Prompt], Cache | None]:
         """The prompts without what they all begin with, and the state after it."""
-        if any(prompt.before != self.chat.opening for prompt in prompts) or self._opening is None:
+        alike = self.shares_opening and all(prompt.before == self.chat.opening for prompt in prompts)
+        if not alike or self._opening is None:
             return prompts, None
         cache = copy.deepcopy(self._opening)
         cache.reorder_cache(torch.zeros(len(prompts), dtype=torch.long, device=self.model.device))

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from torch.utils.checkpoint import checkpoint
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GradientCheckpointingLayer
 
 from steermoe.data.audio import Waveform
 from steermoe.errors import SteerMoEError
@@ -64,6 +65,15 @@ class Network:
         scale = token_scale * self.llm.model.get_input_embeddings().weight.std().item()
         for parameter in self.aligner.projection[-1].parameters():
             parameter.data *= scale
+
+    def recompute_activations(self, llm: bool) -> None:
+        """Gradient checkpointing. transformers' own needs training mode, which would switch dropout on."""
+        layers = list(self.encoder.blocks)
+        if llm:
+            self.llm.shares_opening = False
+            layers += [layer for layer in self.llm.model.modules() if isinstance(layer, GradientCheckpointingLayer)]
+        for layer in layers:
+            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
 
     def padded_seconds(self, seconds: float, stock: bool = False) -> float:
         return min(seconds + (self.encoder.stock_tail if stock else self.tail), self.encoder.window)

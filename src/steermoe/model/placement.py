@@ -1,11 +1,12 @@
 """Choosing the device and the precision of the frozen weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import get_args
 
 import torch
 
 from steermoe.errors import SteerMoEError, first_line
+from steermoe.model.ranks import Ranks, join_ranks
 from steermoe.options import Precision
 
 
@@ -13,6 +14,7 @@ from steermoe.options import Precision
 class Placement:
     device: torch.device
     dtype: torch.dtype
+    ranks: Ranks = field(default_factory=Ranks)
 
     @property
     def batch_scale(self) -> float:
@@ -22,13 +24,17 @@ class Placement:
         return max(1.0, torch.cuda.get_device_properties(self.device).total_memory / 12e9)
 
 
-def choose_placement(device: str = "auto", dtype: Precision = "auto") -> Placement:
-    """An accelerator if there is one; bfloat16 on GPUs that have it, else float32."""
+def choose_placement(device: str = "auto", dtype: Precision = "auto", distributed: bool = False) -> Placement:
+    """An accelerator if there is one; bfloat16 on GPUs that have it, else float32.
+
+    `distributed` joins the other processes of a launch, if there is one.
+    """
     if dtype not in get_args(Precision):
         raise SteerMoEError(f"dtype {dtype!r}: choose from {', '.join(get_args(Precision))}")
     if device == "auto":
         device = str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
     try:
+        ranks = join_ranks(device) if distributed else Ranks()
         chosen = torch.zeros(1, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise SteerMoEError(f"device {device!r} cannot be used: {first_line(error)}") from error
@@ -38,4 +44,4 @@ def choose_placement(device: str = "auto", dtype: Precision = "auto") -> Placeme
     if dtype == "auto":
         native = chosen.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         dtype = "bfloat16" if native else "float32"
-    return Placement(chosen, getattr(torch, dtype))
+    return Placement(chosen, getattr(torch, dtype), ranks)

@@ -113,7 +113,11 @@ class WhisperHead:
         return self.model.proj_out(hidden).float()
 
     def fits(self, text: str) -> bool:
-        return len(self._tokens(text)) <= self.max_tokens
+        # A token has at least a byte, so most texts need not be tokenised.
+        return len(text.encode()) < self.max_tokens or len(self._tokens(text)) <= self.max_tokens
+
+    def targets(self, text: str) -> int:
+        return len(self._tokens(text)) + 2  # with the language and the end
 
     def _open(self, state: _Decoding, languages: Sequence[Sequence[str]]) -> tuple[list[str], Tensor]:
         """From the token after the start token: each clip's language, and whether it sounds like silence."""

@@ -24,7 +24,7 @@ def build_network(recipe: Recipe, placement: Placement) -> Network:
     stages = recipe.active_stages.values()
     if network.encoder.head is None and any("draft" in stage.losses.skills for stage in stages):
         raise SteerMoEError(f"{shape.encoder.id}: has no head, so use only the losses llm, answer and distill")
-    if skills <= {"draft"} and any(stage.losses.through_llm for stage in stages):
+    if skills <= {"draft"} and recipe.through_llm:
         network.scale_projection(recipe.token_scale)
     for stage in stages:
         if stage.lr.moves_encoder(shape):
@@ -32,6 +32,8 @@ def build_network(recipe: Recipe, placement: Placement) -> Network:
             skills &= {"write", "answer"} if stage.losses.through_llm else set()
         skills |= stage.losses.skills
     network.config = ModelConfig(architecture=shape, skills=tuple(sorted(skills)))
+    if recipe.run.checkpointing:
+        network.recompute_activations(llm=recipe.through_llm)
     return network
 
 
@@ -45,7 +47,9 @@ def _inherit(network: Network, start: str) -> set[Skill]:
     ours, theirs = network.config.architecture, _pinned(config.architecture)
     differing = {key for key, value in ours if value != getattr(theirs, key)}
     if conflicts := [key for key in (STEERING_KEYS if weights else ["encoder"]) if key in differing]:
-        raise SteerMoEError(f"{start}: it and the recipe differ in {', '.join(conflicts)}; set start=null to begin anew")
+        raise SteerMoEError(
+            f"{start}: it and the recipe differ in {', '.join(conflicts)}; set start=null to begin anew"
+        )
     if weights is None:
         return set()
     tensors, skills = read_tensors(weights), set(config.skills)

@@ -33,6 +33,7 @@ class Centring:
         self.frames = torch.stack([torch.cat(layer) for layer in frames])  # (layers, frames, width)
         # Medians stand in for means, since a few frames have values hundreds of times the others'.
         self.means = self.frames.median(1).values.repeat_interleave(experts, 0)  # one for each row of the router
+        network.placement.ranks.agree([self.means])
 
     def _offset(self) -> Tensor:
         return (self.router.weight * self.means).sum(1)

@@ -3,27 +3,24 @@
 import hashlib
 import logging
 import math
+import os
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeVar
-
-from torch.utils.data import DataLoader
+from functools import cache, partial
 
 from steermoe.data.audio import SAMPLE_RATE
 from steermoe.data.languages import parse_languages
 from steermoe.data.manifest import Row, read_manifest
-from steermoe.errors import SteerMoEError
+from steermoe.errors import SteerMoEError, naming
 from steermoe.model.network import Network
 from steermoe.progress import track
 from steermoe.recognition.pipeline import allowed_languages
-from steermoe.training.recipe import Recipe
+from steermoe.training.recipe import Recipe, Run
+from steermoe.training.workers import in_workers
 
-T = TypeVar("T")
-R = TypeVar("R")
-
+MOST_HELD = 2000  # clips of a manifest; more would only slow validation down
 CROP_SECONDS = (0.3, 4.0)
 
 log = logging.getLogger(__name__)
@@ -36,57 +33,62 @@ class Exchange:
     complete: bool = True  # an answer that was cut short must not teach where answers end
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Clip:
-    """A row whose audio is known to be good, with what it is to teach."""
+    """A row that has been checked, with what it is to teach."""
 
     row: Row
     seconds: float
-    digest: str  # of the samples
+    digest: str  # of the samples; if they are unread, of their place
     text: str | None  # "" where nobody speaks; None until the teacher has listened
     language: str | None
     cropped: bool = False  # it begins and ends inside a word
     distilled: Exchange | None = None  # a question about the words, and the LLM's own answer
 
 
-def in_workers(work: Callable[[T], R], items: Sequence[T], workers: int) -> Iterator[R]:
-    """`map`, in order, in as many other processes."""
-    if not workers:
-        return map(work, items)
-    loader: Any = DataLoader
-    return iter(loader(items, batch_size=None, collate_fn=work, num_workers=workers))
+def _clip(row: Row, seconds: float, identity: bytes) -> Clip:
+    text = None if row.text is None else row.text.strip()
+    return Clip(row, seconds, hashlib.sha256(identity).hexdigest(), text, _language(row.language))
 
 
-def _measure(window: float, rows: Sequence[Row]) -> list[Clip | str]:
-    found: list[Clip | str] = []
-    for row in rows:
-        try:
-            samples = row.read(window)
-        except SteerMoEError as error:
-            found.append(str(error))
-        else:
-            digest = hashlib.sha256(samples.tobytes()).hexdigest()
-            text = None if row.text is None else row.text.strip()
-            named = parse_languages(row.language, None)  # "auto" or a set leaves the choice to the teacher
-            found.append(Clip(row, len(samples) / SAMPLE_RATE, digest, text, named[0] if len(named) == 1 else None))
-    return found
+@cache
+def _language(tags: str | None) -> str | None:
+    """None for "auto" or a set, which leave the choice to the teacher."""
+    named = parse_languages(tags, None)
+    return named[0] if len(named) == 1 else None
 
 
-def check_rows(network: Network, rows: Sequence[Row], workers: int, source: str) -> list[Clip]:
-    """Decode every clip. Those that cannot be used are named, counted and left out."""
-    chunks = [rows[start : start + 32] for start in range(0, len(rows), 32)]
-    measured = in_workers(partial(_measure, network.encoder.window), chunks, workers)
+def _measure(window: float, trusting: bool, row: Row) -> Clip | SteerMoEError:
+    try:
+        if trusting and row.duration and row.duration <= window:
+            with naming(row.audio):
+                size = os.path.getsize(row.audio)  # noqa: PTH202  pathlib is slow for a million
+            return _clip(row, row.duration, f"{row.audio!a} {size} {row.start} {row.duration} {row.channel}".encode())
+        samples = row.read(window)
+        return _clip(row, len(samples) / SAMPLE_RATE, samples.tobytes())
+    except SteerMoEError as error:
+        return error
+
+
+def check_rows(network: Network, rows: Sequence[Row], run: Run, source: str) -> list[Clip]:
+    """Decode every clip. Those that cannot be used are named, counted and left out.
+
+    In a manifest too large for that, a row with a `duration` only has to have its file.
+    """
+    trusting = len(rows) > run.decode_up_to
+    measure = partial(_measure, network.encoder.window, trusting)
+    measured = network.placement.ranks.map(lambda own: in_workers(measure, own, 0 if trusting else run.workers), rows)
     clips = []
-    for found in track((found for chunk in measured for found in chunk), "Checking audio", len(rows)):
-        problem = found if isinstance(found, str) else _problem(network, found)
+    for found in track(measured, "Checking audio", len(rows)):
+        problem = _problem(network, found) if isinstance(found, Clip) else found
         if problem:
             log.warning("left out %s", problem)
         elif isinstance(found, Clip):
             clips.append(found)
     if not clips:
         raise SteerMoEError(f"{source}: none of its {len(rows)} rows can be used")
-    hours = sum(clip.seconds for clip in clips) / 3600
-    log.info("%s: %d clips, %.2f h; %d left out", source, len(clips), hours, len(rows) - len(clips))
+    hours, unread = sum(clip.seconds for clip in clips) / 3600, "; not decoded yet" if trusting else ""
+    log.info("%s: %d clips, %.2f h; %d left out%s", source, len(clips), hours, len(rows) - len(clips), unread)
     return clips
 
 
@@ -110,7 +112,10 @@ def hold_out(clips: Sequence[Clip], share: float, seed: int) -> tuple[list[Clip]
     for index, clip in enumerate(clips):
         groups[key(clip.row) or index].append(index)
     held: set[int] = set()
-    shuffled, wanted = random.Random(seed).sample(list(groups.values()), len(groups)), share * len(clips)
+    shuffled, wanted = (
+        random.Random(seed).sample(list(groups.values()), len(groups)),
+        min(share * len(clips), MOST_HELD),
+    )
     shuffled.remove(max(shuffled, key=len))  # the largest always trains
     # Those that would overshoot by far come last, smallest first.
     for group in sorted(shuffled, key=lambda group: max(len(group), 2 * wanted)):
@@ -130,22 +135,24 @@ def _crops(clips: Iterable[Clip], count: int, seed: int) -> list[Row]:
         clip = choose.choice(choose.choices(pools, [math.sqrt(len(pool)) for pool in pools])[0])
         seconds = min(clip.seconds, math.exp(choose.uniform(*map(math.log, CROP_SECONDS))))
         start = (clip.row.start or 0) + choose.uniform(0, clip.seconds - seconds)
-        piece = {"utt_id": f"{clip.row.id}/{index}", "start": start, "duration": seconds, "text": None}
-        rows.append(clip.row.model_copy(update=piece))
+        rows.append(replace(clip.row, utt_id=f"{clip.row.id}/{index}", start=start, duration=seconds, text=None))
     return rows
 
 
 def read_corpus(network: Network, recipe: Recipe) -> tuple[list[Clip], list[Clip]]:
     """The training and the validation clips."""
-    data, workers = recipe.data, recipe.run.workers
+    data, run = recipe.data, recipe.run
     manifests = {path: read_manifest(path, data.encoding) for path in [*data.train, *filter(None, [data.valid])]}
-    clips = {path: check_rows(network, rows, workers, path) for path, rows in manifests.items()}
+    clips = {path: check_rows(network, rows, run, path) for path, rows in manifests.items()}
     train, valid = [], clips[data.valid] if data.valid else []
     for path in data.train:
         kept, held = hold_out(clips[path], 0 if data.valid else data.holdout, recipe.seed)
         train += kept
         valid += held
+    if valid and any(len(rows) > run.decode_up_to for rows in manifests.values()):
+        every = run.model_copy(update={"decode_up_to": len(valid)})
+        valid = check_rows(network, [clip.row for clip in valid], every, "validation")
     log.info("%d clips to train on, %d to validate on", len(train), len(valid))
     if crops := _crops(train, data.crops, recipe.seed):
-        train += [replace(clip, cropped=True) for clip in check_rows(network, crops, workers, "crops")]
+        train += [replace(clip, cropped=True) for clip in check_rows(network, crops, run, "crops")]
     return train, valid

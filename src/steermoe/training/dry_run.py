@@ -39,15 +39,21 @@ def estimate(network: Network, recipe: Recipe, clips: int, held_out: int) -> Est
     encoder, shape, value = network.encoder, network.config.architecture, network.placement.dtype.itemsize
     trainable = network.aligner.size
     frozen = _size(encoder.model) + (_size(network.llm.model) if shape.llm else 0)
+
+    def kept(layers: int, each: int) -> int:
+        """Checkpointing keeps each layer's input, and one layer's activations."""
+        return layers + each if recipe.run.checkpointing else layers * each
+
     peaks = [0.0]
     for stage in recipe.active_stages.values():
-        frames, words = stage.batch_seconds * encoder.frame_rate, stage.batch_seconds * TEXT_TOKENS_PER_SECOND
+        seconds = stage.batch_seconds / recipe.run.accumulate
+        frames, words = seconds * encoder.frame_rate, seconds * TEXT_TOKENS_PER_SECOND
         layers = len(encoder.blocks) if stage.lr.moves_encoder(shape) else 1
-        peak = frames * layers * encoder.width * ENCODER_ACTIVATIONS * value
+        peak = frames * kept(layers, ENCODER_ACTIVATIONS) * encoder.width * value
         if stage.losses.through_llm:
             llm = network.llm.model.config.get_text_config()
             positions = frames / shape.pool + 2 * words  # the instruction is about as long as the target
-            peak += positions * llm.num_hidden_layers * llm.hidden_size * LLM_ACTIVATIONS * value
+            peak += positions * kept(llm.num_hidden_layers, LLM_ACTIVATIONS) * llm.hidden_size * value
             peak += words * llm.vocab_size * 3 * 4  # float32 logits, their softmax and its gradient
         peaks.append(peak)
     return Estimate(clips, held_out, trainable, frozen, frozen * value + trainable * 4 * 4, int(max(peaks)))

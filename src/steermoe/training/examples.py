@@ -1,23 +1,29 @@
 """From clips to batches of examples. All of it follows from a seed, which is what makes a resume exact."""
 
+import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from steermoe.data.audio import SAMPLE_RATE, Waveform
 from steermoe.data.batching import batch_by_size
 from steermoe.data.languages import UNSPACED
+from steermoe.errors import SteerMoEError
 from steermoe.model.network import Network
 from steermoe.training import augment
 from steermoe.training.corpus import Clip, Exchange
 from steermoe.training.recipe import Augment, Data
 
 POOL = 256  # examples that are sorted together: enough for little padding, few enough for mixed batches
+SILENCE = -1  # drawn in place of a clip's index
 SHORTEST_SECONDS = 3.0  # an example's prompt and teacher cost this much, however short it is
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,10 @@ class Example:
     asked: Exchange | None
     distilled: Exchange | None
 
+    @property
+    def seconds(self) -> float:
+        return len(self.samples) / SAMPLE_RATE
+
 
 def _text(clips: Sequence[Clip]) -> str:
     space = "" if clips and clips[0].language in UNSPACED else " "
@@ -65,19 +75,19 @@ class Planner:
             if not clip.cropped:
                 self.kinds[_kind(clip)].append(clip)
 
-    def epoch(self, seed: Sequence[int], batch_seconds: float) -> list[list[Plan]]:
+    def epoch(self, seed: Sequence[int], batch_seconds: float) -> Iterator[list[Plan]]:
+        """Planned a pool at a time, so that memory does not grow with the corpus."""
         random = np.random.default_rng(seed)
-        plans = [self._plan(self.clips[index], random) for index in self._draw(random)]
-        for _ in range(round(self.changes.silence * len(plans))):
-            seconds = math.exp(random.uniform(math.log(0.05), math.log(self.network.encoder.window)))
-            plans.append(Plan((), (seconds,), None, int(random.integers(2**63))))
-        batches = []
-        for pool in np.array_split(random.permutation(len(plans)), math.ceil(len(plans) / POOL)):
-            sizes = [max(self.network.padded_seconds(plans[i].seconds), SHORTEST_SECONDS) for i in pool]
-            batches += [[plans[pool[i]] for i in batch] for batch in batch_by_size(sizes, batch_seconds)]
-        return [batches[index] for index in random.permutation(len(batches))]
+        drawn = self._draw(random)
+        order = random.permutation(np.append(drawn, np.full(round(self.changes.silence * len(drawn)), SILENCE)))
+        for pool in np.array_split(order, math.ceil(len(order) / max(POOL, batch_seconds))):
+            seeds = random.integers(2**63, size=len(pool)).tolist()
+            plans = [self._plan(index, seed, random) for index, seed in zip(pool.tolist(), seeds, strict=True)]
+            sizes = [max(self.network.padded_seconds(plan.seconds), SHORTEST_SECONDS) for plan in plans]
+            batches = batch_by_size(sizes, batch_seconds)
+            yield from ([plans[i] for i in batches[index]] for index in random.permutation(len(batches)))
 
-    def _draw(self, random: Generator) -> list[int]:
+    def _draw(self, random: Generator) -> NDArray[np.intp]:
         """About as many clips as there are, with rare languages repeated and common ones thinned."""
         counts = Counter(clip.language for clip in self.clips)
         weights = np.array([counts[clip.language] ** -self.balance for clip in self.clips], dtype=float)
@@ -85,10 +95,13 @@ class Planner:
         if self.answers is not None and asked.any() and not asked.all():
             weights[asked] *= self.answers / (1 - self.answers) * weights[~asked].sum() / weights[asked].sum()
         repeats = np.floor(weights / weights.mean() + random.random(len(weights))).astype(int)
-        return np.repeat(np.arange(len(weights)), repeats).tolist()
+        return np.repeat(np.arange(len(weights)), repeats)
 
-    def _plan(self, clip: Clip, random: Generator) -> Plan:
+    def _plan(self, drawn: int, seed: int, random: Generator) -> Plan:
         window, head = self.network.encoder.window, self.network.encoder.head
+        if drawn == SILENCE:
+            return Plan((), (math.exp(random.uniform(math.log(0.05), math.log(window))),), None, seed)
+        clip = self.clips[drawn]
         clips, pauses = [clip], [0.0]
         if random.random() < self.changes.join and not clip.cropped:
             others, goal = self.kinds[_kind(clip)], min(window, random.uniform(clip.seconds, 1.3 * window))
@@ -105,7 +118,7 @@ class Planner:
         background = None
         if clip.text and self.sounds and random.random() < 0.3:
             background = self.sounds[random.integers(len(self.sounds))]
-        return Plan(tuple(clips), tuple(pauses), background, int(random.integers(2**63)))
+        return Plan(tuple(clips), tuple(pauses), background, seed)
 
 
 @dataclass(frozen=True)
@@ -117,7 +130,13 @@ class Renderer:
     window: float
 
     def __call__(self, plans: Sequence[Plan]) -> list[Example]:
-        return [self._render(plan, np.random.default_rng(plan.seed)) for plan in plans]
+        examples = []
+        for plan in plans:
+            try:
+                examples.append(self._render(plan, np.random.default_rng(plan.seed)))
+            except SteerMoEError as error:  # a clip that was trusted unread, or has gone since
+                log.error("skipped %s", error)
+        return examples
 
     def _render(self, plan: Plan, random: Generator) -> Example:
         if not plan.clips:

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from steermoe.data.manifest import Row
-from steermoe.evaluation.parts import Readings, read_all_ways, transcripts_by_part
-from steermoe.evaluation.scoring import Score, count_errors, score_texts
+from steermoe.evaluation.parts import Readings, part_name, read_all_ways, transcripts_by_part
+from steermoe.evaluation.scoring import count_errors, score_texts
 from steermoe.model.config import Joint
 from steermoe.model.network import Network
 from steermoe.options import DecodeOptions
@@ -26,8 +26,8 @@ def fit_weight(rows: Sequence[Row], readings: Mapping[str, Readings], evidence: 
     return WEIGHTS[best] if errors[best] < errors[0] else 0.0
 
 
-def fit_decoding(network: Network, rows: Sequence[Row]) -> dict[str, Score]:
-    """Settle `network.config`, and return each part's score on `rows`."""
+def fit_decoding(network: Network, rows: Sequence[Row]) -> dict[str, dict[str, str]]:
+    """Settle `network.config`, and return each part's transcripts of `rows`."""
     modes = network.config.modes
     if not modes:
         return {}
@@ -43,7 +43,6 @@ def fit_decoding(network: Network, rows: Sequence[Row]) -> dict[str, Score]:
         gap = score_texts(rows, texts["draft + audio"], texts["draft + text"]).baseline
         if gap and gap.interval[1] < 0:
             joint = joint.model_copy(update={"evidence": "audio"})
-    scores = {name: score_texts(rows, found, texts.get("draft")) for name, found in texts.items()}
-    best = min(modes, key=lambda mode: scores[f"draft + {joint.evidence}" if mode == "joint" else mode].errors)
-    network.config = network.config.model_copy(update={"joint": joint, "decode": best})
-    return scores
+    configs = [network.config.model_copy(update={"joint": joint, "decode": mode}) for mode in modes]
+    network.config = min(configs, key=lambda config: score_texts(rows, texts[part_name(config)]).errors)
+    return texts

@@ -1,33 +1,31 @@
-"""The training loop of one stage."""
+"""The stages, step by step: batches, learning rates, validation, early stopping and checkpoints."""
 
 import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, count, islice
 from statistics import fmean
 
-import torch
-from accelerate import Accelerator
-
 from steermoe.errors import SteerMoEError
 from steermoe.model.network import Network
 from steermoe.progress import track
-from steermoe.store import find_model
+from steermoe.store import find_model, load_tensors
 from steermoe.training.centring import Centring
-from steermoe.training.checkpoint import Checkpoint
-from steermoe.training.corpus import Clip, in_workers
+from steermoe.training.checkpoint import Checkpoint, State
+from steermoe.training.corpus import Clip
 from steermoe.training.examples import Example, Plan, Planner, Renderer
-from steermoe.training.losses import compute_losses
 from steermoe.training.probe import fit_projection
 from steermoe.training.recipe import Augment, Recipe, Stage
+from steermoe.training.tracking import Report
+from steermoe.training.updates import Updater
+from steermoe.training.workers import in_workers
 
 CENTRING_CLIPS = 32
-MAX_SKIPS = 10  # batches in a row with a loss or a gradient that is not finite
+MAX_SKIPS = 10  # batches in a row that cannot be read, or whose loss or gradient is not finite
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +38,8 @@ def rate_factor(step: int, steps: int, warmup: float) -> float:
     return (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
 
 
-def _means(history: dict[str, list[float]]) -> str:
-    return ", ".join(f"{name} {fmean(values):.4f}" for name, values in history.items())
+def _listed(losses: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4f}" for name, value in losses.items()) or "none"
 
 
 @dataclass(frozen=True)
@@ -51,106 +49,107 @@ class Trainer:
     train: Sequence[Clip]
     valid: Sequence[Clip]
     checkpoint: Checkpoint
-    accelerator: Accelerator
+    report: Report
 
     @cached_property
     def _centring(self) -> Centring | None:
-        steering = self.network.aligner.steering
-        if steering is None or not self.recipe.centre_router:
+        steering, stages = self.network.aligner.steering, self.recipe.active_stages.values()
+        if steering is None or not self.recipe.centre_router or not any(stage.lr.router for stage in stages):
             return None
-        clips = self.train[:: math.ceil(len(self.train) / CENTRING_CLIPS)]
-        return Centring(self.network, steering, [clip.row.read(self.network.encoder.window) for clip in clips])
+        spread = self.train[:: math.ceil(len(self.train) / CENTRING_CLIPS)]
+        examples = self._renderer(Augment())([Plan((clip,), (0.0, 0.0), None, 0) for clip in spread])
+        return Centring(self.network, steering, [example.samples for example in examples])
 
-    def run(self) -> None:
-        """Carry out whatever of the stages the checkpoint does not already hold."""
-        if not (self.recipe.start and find_model(self.recipe.start)[1]) and self._centring:
+    def run(self, state: State) -> None:
+        """Carry out whatever of the stages `state` does not already hold."""
+        if state.aligner:
+            load_tensors(self.network, state.aligner, self.checkpoint.path)
+        elif self._centring and not (self.recipe.start and find_model(self.recipe.start)[1]):
             self._centring.initialize()
-        reached, done = self.checkpoint.position()
-        if done:
-            self.checkpoint.restore_weights(self.network)
         for index, (name, stage) in enumerate(self.recipe.stages.items()):
-            if index >= reached and name in self.recipe.active_stages:
-                self._run_stage(index, name, stage, done if index == reached else 0)
+            if index >= state.stage and name in self.recipe.active_stages:
+                self._run_stage(name, stage, state if index == state.stage else State(index))
+                self._save(State(index + 1))
 
-    def _run_stage(self, index: int, name: str, stage: Stage, done: int) -> None:
-        changes = stage.augment or self.recipe.augment
+    def _run_stage(self, name: str, stage: Stage, state: State) -> None:
+        changes, run, done = stage.augment or self.recipe.augment, self.recipe.run, state.step
         planner = Planner(self.network, self.train, changes, self.recipe.data.balance, stage.answers)
-        epochs = (planner.epoch([self.recipe.seed, index, epoch], stage.batch_seconds) for epoch in count())
-        first = next(epochs)
-        steps = stage.steps or math.ceil(stage.epochs * len(first))
-        if done == steps:
-            return
-        plans = list(islice(chain(first, chain.from_iterable(epochs)), done, steps))
+
+        def epochs() -> Iterator[Iterator[list[Plan]]]:
+            return (planner.epoch([self.recipe.seed, state.stage, epoch], stage.batch_seconds) for epoch in count())
+
+        def batches(start: int, stop: int) -> Iterator[list[Plan]]:
+            return islice(chain.from_iterable(epochs()), start, stop)
+
+        steps = stage.steps or math.ceil(stage.epochs * sum(1 for _ in next(epochs())))
         if stage.probe and not done:
-            probed = list(islice(chain.from_iterable(
-                planner.epoch([self.recipe.seed, index, epoch], stage.batch_seconds) for epoch in count()), stage.probe))
-            batches = track(self._render(probed, changes), "Probing", len(probed))
-            fit_projection(self.network, batches, self.recipe.token_scale)
-        optimizer = self._optimizer(stage)
+            probed = track(self._render(batches(0, stage.probe), changes), "Probing", stage.probe)
+            fit_projection(self.network, probed, self.recipe.token_scale)
+        ranks = self.network.placement.ranks
+        ranks.agree(self.network.aligner.parameters())
+        updater = Updater(self.network, stage, self._centring, run.accumulate)
         if done:
-            self.checkpoint.restore_optimizer(optimizer)
-            log.info("%s: resuming after step %d of %d", name, done, steps)
+            updater.restore(state.optimizer)
+        log.info("%s: %d steps%s", name, steps, f", resuming after step {done}" if done else "")
 
         history: dict[str, list[float]] = defaultdict(list)
-        skips, began, run = 0, time.monotonic(), self.recipe.run
-        batches = track(self._render(plans, changes), name, steps, done)
-        for step, batch in enumerate(batches, done + 1):
-            for group in optimizer.param_groups:
-                group["lr"] = group["peak"] * rate_factor(step - 1, steps, stage.warmup)
-            losses = self._step(batch, stage, optimizer)
+        skips, began = 0, time.monotonic()
+        shares = self._render(map(ranks.share, batches(done, steps)), changes)
+        for step, share in enumerate(track(shares, name, steps, done), done + 1):
+            losses = updater.step(share, rate_factor(step - 1, steps, stage.warmup))
             skips = skips + 1 if losses is None else 0
             if skips == MAX_SKIPS:
                 raise SteerMoEError(
-                    f"stage {name}: the loss was not finite for {skips} batches up to step {step}; "
-                    "lower the learning rates. The last checkpoint is untouched"
+                    f"stage {name}: {skips} batches up to step {step} were unreadable, or their loss was not finite; "
+                    "check the audio, or lower the learning rates. The last checkpoint is untouched"
                 )
             for loss, value in (losses or {}).items():
                 history[loss].append(value)
-            if step == steps or (step % run.save_every == 0 and not skips):
-                self.checkpoint.save(self.network, optimizer, index, step)
+            self.report({f"{name}/train/{loss}": value for loss, value in (losses or {}).items()}, step)
             if step == steps or step % run.validate_every == 0:
                 left = (time.monotonic() - began) / (step - done) * (steps - step) / 60
-                figures = f"train {_means(history)}; valid {self._validate(stage) or 'none'}"
-                log.info("%s %d/%d, %.1f min left: %s", name, step, steps, left, figures)
+                train, valid = {loss: fmean(values) for loss, values in history.items()}, self._validate(updater)
                 history.clear()
+                log.info(
+                    "%s %d/%d, %.1f min left: train %s; valid %s",
+                    name,
+                    step,
+                    steps,
+                    left,
+                    *map(_listed, (train, valid)),
+                )
+                self.report({f"{name}/valid/{loss}": value for loss, value in valid.items()}, step)
+                if stage.patience and valid and self._out_of_patience(stage, state, valid):
+                    log.info("%s: stopping, as the last %d validations were no better", name, state.waited)
+                    break
+            if step % run.save_every == 0 and step < steps and not skips:
+                self._save(replace(state, step=step, optimizer=updater.state()))
+        if state.best:
+            self.network.aligner.load_state_dict(state.best)
 
-    def _optimizer(self, stage: Stage) -> torch.optim.Optimizer:
-        groups = []
-        for name, parameters in self.network.aligner.groups().items():
-            peak = stage.lr.of(name)
-            for parameter in parameters:
-                parameter.requires_grad_(peak > 0)
-            groups.append({"params": parameters, "peak": peak})
-        return torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=stage.weight_decay)
+    def _out_of_patience(self, stage: Stage, state: State, valid: Mapping[str, float]) -> bool:
+        """Note a validation in `state`."""
+        loss = sum(getattr(stage.losses, name) * value for name, value in valid.items())
+        state.waited += 1
+        if loss < state.best_loss:
+            state.best = {name: tensor.clone() for name, tensor in self.network.aligner.state_dict().items()}
+            state.best_loss, state.waited = loss, 0
+        return state.waited == stage.patience
 
-    def _step(self, batch: list[Example], stage: Stage, optimizer: torch.optim.Optimizer) -> dict[str, float] | None:
-        """One update. Returns the losses, or None if they were not finite and nothing was changed."""
-        optimizer.zero_grad()
-        losses = compute_losses(self.network, batch, stage.losses)
-        terms = [getattr(stage.losses, name) * loss for name, loss in losses.items() if loss.requires_grad]
-        if terms:
-            total = torch.stack(terms).sum()
-            self.accelerator.backward(total)
-            centring = self._centring if stage.lr.router else None
-            if centring:
-                centring.centre_gradient()
-            norm = self.accelerator.clip_grad_norm_(self.network.aligner.parameters(), stage.clip)
-            if not (total + norm).isfinite():
-                return None
-            with centring.centred() if centring else nullcontext():
-                optimizer.step()
-        return {name: loss.item() for name, loss in losses.items()}
+    def _save(self, state: State) -> None:
+        state.aligner = self.network.aligner.state_dict()
+        self.network.placement.ranks.first(lambda: self.checkpoint.save(state))
 
-    @torch.no_grad()
-    def _validate(self, stage: Stage) -> str:
-        history = defaultdict(list)
-        if self.valid:
-            plans = Planner(self.network, self.valid, Augment(), balance=0).epoch([0], stage.batch_seconds)
-            for batch in self._render(plans, Augment()):
-                for name, loss in compute_losses(self.network, batch, stage.losses).items():
-                    history[name].append(loss.item())
-        return _means(history)
+    def _validate(self, updater: Updater) -> dict[str, float]:
+        if not self.valid:
+            return {}
+        ranks = self.network.placement.ranks
+        seconds = updater.stage.batch_seconds / ranks.count / updater.passes
+        plans = list(Planner(self.network, self.valid, Augment(), balance=0).epoch([0], seconds))
+        return updater.measure(self._render(ranks.share(plans), Augment()))
 
-    def _render(self, plans: Sequence[list[Plan]], changes: Augment) -> Iterator[list[Example]]:
-        renderer = Renderer(changes, self.recipe.data, self.network.encoder.window)
-        return in_workers(renderer, plans, self.recipe.run.workers)
+    def _renderer(self, changes: Augment) -> Renderer:
+        return Renderer(changes, self.recipe.data, self.network.encoder.window)
+
+    def _render(self, batches: Iterable[Sequence[Plan]], changes: Augment) -> Iterator[list[Example]]:
+        return in_workers(self._renderer(changes), batches, self.recipe.run.workers)

@@ -1,6 +1,12 @@
-"""The losses, each a mean over its own targets in the batch."""
+"""The losses, as sums over their targets.
 
-from collections.abc import Sequence
+Targets are counted apart and without the models. So a batch can be split among ranks and passes in
+any way, and its gradient is still that of each loss's mean over the whole batch.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +17,25 @@ from steermoe.model.network import Network
 from steermoe.model.prompts import about
 from steermoe.training.examples import Example
 from steermoe.training.recipe import Losses
+
+
+class _Reply(NamedTuple):
+    """What the LLM is to say after an example's audio tokens and `text`."""
+
+    loss: str
+    example: int
+    text: str
+    target: list[int]
+
+
+def count_targets(network: Network, batch: Sequence[Example], weights: Losses) -> Counter[str]:
+    """By loss: its tokens, or for `features` its frames."""
+    counts = Counter(features=sum(_frames(network, example.seconds) for example in batch))
+    if weights.head or weights.window:
+        counts["head"] = counts["window"] = sum(network.head.targets(example.text) for example in batch)
+    for reply in _replies(network, batch, weights):
+        counts[reply.loss] += len(reply.target)
+    return counts
 
 
 def compute_losses(network: Network, batch: Sequence[Example], weights: Losses) -> dict[str, Tensor]:
@@ -28,41 +53,40 @@ def compute_losses(network: Network, batch: Sequence[Example], weights: Losses) 
         )
     if stock is not None:
         terms["features"] = _feature_distance(network, encoded, stock)
-    if weights.through_llm:
-        terms |= _through_llm(network, batch, encoded, weights)
-    return {
-        name: costs.mean()
-        for name, costs in terms.items()
-        if getattr(weights, name) and costs is not None and len(costs)
-    }
+    if replies := list(_replies(network, batch, weights)):
+        terms |= _through_llm(network, replies, encoded)
+    return {name: costs.sum() for name, costs in terms.items() if getattr(weights, name) and costs is not None}
+
+
+def _frames(network: Network, seconds: float) -> int:
+    return int(seconds * network.encoder.frame_rate)
 
 
 def _feature_distance(network: Network, encoded: Encoded, stock: Encoded) -> Tensor:
     """For each frame of a clip. Its tail is left free, to stand in for the rest of the window."""
-    own = length_mask([int(seconds * network.encoder.frame_rate) for seconds in encoded.seconds], encoded.hidden)
+    own = length_mask([_frames(network, seconds) for seconds in encoded.seconds], encoded.hidden)
     own = own[:, : stock.hidden.shape[1]]
     ours, theirs = (network.encoder.norm(side.hidden[:, : own.shape[1]]).float() for side in (encoded, stock))
     return (ours - theirs).square().mean(-1)[own]
 
 
-def _through_llm(network: Network, batch: Sequence[Example], encoded: Encoded, weights: Losses) -> dict[str, Tensor]:
-    chat, instruction = network.llm.chat, network.config.architecture.instruction
-    names, prompts, targets = [], [], []
-    for example, audio in zip(batch, network.audio_tokens(encoded), strict=True):
+def _replies(network: Network, batch: Sequence[Example], weights: Losses) -> Iterator[_Reply]:
+    for index, example in enumerate(batch if weights.through_llm else ()):
+        chat = network.llm.chat
         if weights.llm:
-            names.append("llm")
-            prompts.append(chat.prompt(instruction, audio))
-            targets.append(chat.target(example.text))
+            yield _Reply("llm", index, network.config.architecture.instruction, chat.target(example.text))
         for name, exchange in (("answer", example.asked), ("distill", example.distilled)):
             if exchange and getattr(weights, name):
-                names.append(name)
-                prompts.append(chat.prompt(about(example.text, exchange.question), audio))
-                targets.append(chat.target(exchange.answer)[: None if exchange.complete else -1] or [chat.end])
-    if not prompts:
-        return {}
-    forced = network.llm.force(prompts, targets)
-    costs = F.cross_entropy(forced.logits, forced.targets, reduction="none").split([len(t) for t in targets])
-    return {
-        name: torch.cat([row for owner, row in zip(names, costs, strict=True) if owner == name])
-        for name in dict.fromkeys(names)
-    }
+                target = chat.target(exchange.answer)[: None if exchange.complete else -1] or [chat.end]
+                yield _Reply(name, index, about(example.text, exchange.question), target)
+
+
+def _through_llm(network: Network, replies: Sequence[_Reply], encoded: Encoded) -> dict[str, Tensor]:
+    """Each loss in a pass of its own, since their prompts differ much in length."""
+    llm, audio, costs = network.llm, network.audio_tokens(encoded), {}
+    for name in dict.fromkeys(reply.loss for reply in replies):
+        own = [reply for reply in replies if reply.loss == name]
+        prompts = [llm.chat.prompt(reply.text, audio[reply.example]) for reply in own]
+        forced = llm.force(prompts, [reply.target for reply in own])
+        costs[name] = F.cross_entropy(forced.logits, forced.targets, reduction="none")
+    return costs

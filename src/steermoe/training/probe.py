@@ -21,7 +21,7 @@ def fit_projection(network: Network, batches: Iterable[Sequence[Example]], token
     assert network.aligner.projection is not None
     llm, embeddings = network.llm, network.llm.model.get_input_embeddings().weight
     frames, wanted = [], []
-    for batch in batches:
+    for batch in filter(None, batches):
         pooled = network.pooled(network.encode([example.samples for example in batch]))
         for example, clip in zip(batch, pooled, strict=True):
             said = llm.chat.target(" " + (example.asked.answer if example.asked else example.text))[:-1]
@@ -32,12 +32,12 @@ def fit_projection(network: Network, batches: Iterable[Sequence[Example]], token
     ridge = RIDGE * gram.diagonal().mean() * torch.eye(len(gram))
     weight = torch.linalg.solve(gram + ridge, inputs.T @ (targets - mean))
 
-    reduction, expansion = network.aligner.projection
+    reduction, expansion, bias = network.aligner.projection.parameters()
     variances, directions = torch.linalg.eigh(weight.T @ gram @ weight / len(inputs))
-    directions = directions[:, -len(reduction.weight) :]
+    directions = directions[:, -len(reduction) :]
     # The reduced frames have a length of about 1, so that one learning rate suits any encoder.
-    length = variances[-len(reduction.weight) :].sum().clamp(min=1e-12).sqrt()
+    length = variances[-len(reduction) :].sum().clamp(min=1e-12).sqrt()
     size = token_scale * embeddings.float().norm(dim=1).mean().item() / (length**2 + mean.square().sum()).sqrt()
-    reduction.weight.copy_((weight @ directions).T / length)
-    expansion.weight.copy_(size * length * directions)
-    expansion.bias.copy_(size * mean)
+    reduction.copy_((weight @ directions).T / length)
+    expansion.copy_(size * length * directions)
+    bias.copy_(size * mean)

@@ -80,10 +80,6 @@ class Rates(Settings):
     reduction: Weight | None = None  # a factored projection's first factor; by default as the projection
     lora: Weight = 1e-4
 
-    def of(self, group: str) -> float:
-        rate: float | None = getattr(self, group)
-        return {"scales": self.vectors, "reduction": self.projection}[group] if rate is None else rate
-
     def moves_encoder(self, shape: Architecture) -> bool:
         return bool((shape.experts and (self.vectors or self.scales or self.router)) or (shape.lora and self.lora))
 
@@ -100,6 +96,14 @@ class Stage(Settings):
     warmup: Share = 0.05
     weight_decay: Weight = 0.01
     clip: float = Field(default=1.0, gt=0)
+    patience: int | None = Field(default=None, ge=1)  # validations without a new best, before it stops with the best
+
+    def rate(self, group: str) -> float:
+        """The peak rate of a group of the aligner; 0 if it is frozen, or if no loss reaches it."""
+        if group in ("projection", "reduction") and not self.losses.through_llm:
+            return 0.0
+        rate: float | None = getattr(self.lr, group)
+        return {"scales": self.lr.vectors, "reduction": self.lr.projection}[group] if rate is None else rate
 
     @model_validator(mode="after")
     def _has_a_loss(self) -> Self:
@@ -112,6 +116,10 @@ class Run(Settings):
     """How a run is carried out. These may change when it is resumed."""
 
     workers: int = Field(default=0, ge=0)  # processes that decode and augment audio
+    accumulate: int = Field(default=1, ge=1)  # passes that a rank splits its share of a batch into
+    checkpointing: bool = False  # of gradients: recompute activations instead of keeping them
+    trackers: list[str] = []
+    decode_up_to: int = Field(default=20_000, ge=0)  # rows of a manifest; in a larger one `duration` is trusted
     validate_every: int = Field(default=500, ge=1)  # steps
     save_every: int = Field(default=50, ge=1)  # steps
     cache: str | None = None  # the teachers' outputs; by default in the output folder
@@ -125,6 +133,7 @@ class Recipe(Settings):
     stages: dict[str, Stage] = Field(min_length=1)
     centre_router: bool = True  # see training/centring.py; the paper does not
     token_scale: float = Field(default=1.0, gt=0)  # of a new projection's audio tokens, in embeddings
+    never_worse: bool = False  # than the start, on the validation clips; else the start is handed back
     seed: int = Field(default=0, ge=0)
     run: Run = Run()
 
@@ -142,6 +151,15 @@ class Recipe(Settings):
         return self
 
     @property
+    def baseline(self) -> str:
+        """The model that training has to improve on."""
+        return self.start or self.model.encoder.id
+
+    @property
+    def through_llm(self) -> bool:
+        return any(stage.losses.through_llm for stage in self.active_stages.values())
+
+    @property
     def active_stages(self) -> dict[str, Stage]:
         return {name: stage for name, stage in self.stages.items() if stage.steps != 0}
 
@@ -157,8 +175,10 @@ def read_recipe(name: StrPath, overrides: Sequence[str] = (), data: dict[str, An
             _set(tree, key.split("."), _parse(value, override))
         for key, setting in (data or {}).items():
             _set(tree, ["data", key], setting)
+        if "start" not in tree and "encoder" not in (tree.get("model") or {}):
+            tree["start"] = "default"
         if isinstance(tree.get("start"), str):
-            tree["model"] = _merge(_inherited(tree["start"]), tree.get("model", {}))
+            tree["model"] = _merge(_inherited(tree["start"]), tree.get("model") or {})
         return Recipe.model_validate(tree)
 
 

@@ -3,23 +3,23 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from accelerate import Accelerator
 
 from steermoe.data.manifest import Row, StrPath
 from steermoe.errors import SteerMoEError
+from steermoe.evaluation.parts import part_name
 from steermoe.evaluation.report import evaluate
-from steermoe.evaluation.scoring import Score
+from steermoe.evaluation.scoring import Score, score_texts
 from steermoe.evaluation.summary import summarize
 from steermoe.files import write_atomically
 from steermoe.model.config import ModelConfig
 from steermoe.model.network import Network
 from steermoe.model.placement import Placement, choose_placement
 from steermoe.options import DecodeOptions, Precision
-from steermoe.store import save_network
+from steermoe.store import load_network, save_network
 from steermoe.training import teachers
 from steermoe.training.build import build_network
 from steermoe.training.card import model_card
@@ -29,6 +29,7 @@ from steermoe.training.dry_run import Estimate, estimate
 from steermoe.training.fit import fit_decoding
 from steermoe.training.loop import Trainer
 from steermoe.training.recipe import Recipe, read_recipe
+from steermoe.training.tracking import check_trackers, tracking
 
 MARK = ".steermoe-run"  # tells a run's folder, whose files may be replaced, from a user's own
 
@@ -38,10 +39,23 @@ class Trained:
     folder: Path
     scores: dict[str, Score]  # on the validation clips, by part
     accuracy: float | None  # of the answers there
+    before: Score | None = None  # with `never_worse`: the start's score there
+    after: Score | None = None  # and that of the trained weights
+    rank: int = 0  # of this process; the first alone writes the folder
+
+    @property
+    def worse(self) -> bool:
+        """If so, the folder holds the start."""
+        return bool(self.before and self.after and self.after.errors > self.before.errors)
 
     def summary(self) -> str:
-        lines = [summarize(self.scores)] if self.scores else []
-        return "\n".join(lines + ([] if self.accuracy is None else [f"answers right: {self.accuracy:.1%}"]))
+        scores = {"before": self.before, "after": self.after} if self.before and self.after else self.scores
+        lines = [summarize(scores)] if scores else []
+        if self.worse:
+            lines.append("training made it worse, so this is the model that it started from")
+        elif self.accuracy is not None:
+            lines.append(f"answers right: {self.accuracy:.1%}")
+        return "\n".join(lines)
 
 
 def train(
@@ -59,32 +73,39 @@ def train(
     settings = _settings(recipe, train, valid, overrides, encoding)
     folder = Path(output or Path("runs") / Path(recipe).stem)
     work = folder / "training"
-    if not (work / MARK).exists() and folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise SteerMoEError(f"{folder}: holds something other than a training run; choose another --output")
-    placement = choose_placement(device, dtype)
+    placement = choose_placement(device, dtype, distributed=True)
     if placement.dtype == torch.float16:
         raise SteerMoEError("gradients vanish in float16: train with --dtype bfloat16 or float32")
-    accelerator = Accelerator(device_placement=False)
-    if accelerator.num_processes > 1:
-        raise SteerMoEError("training runs in one process; start it without a distributed launcher")
+    ranks = placement.ranks
+    ranks.first(lambda: _check_folder(folder))
+    check_trackers(settings.run.trackers)
 
     network = build_network(settings, placement)
     clips, held = read_corpus(network, settings)
-    checkpoint = Checkpoint(work / "checkpoint.safetensors", _fingerprint(network, settings, clips))
-    checkpoint.position()  # a run that cannot be resumed fails before the teachers' work
-    write_atomically(work / MARK, "")
     rows = _validation_rows(held)
-    write_atomically(work / "valid.jsonl", "".join(row.model_dump_json(exclude_none=True) + "\n" for row in rows))
+    spoken = [row for row in rows if row.text is not None]
+    checkpoint = Checkpoint(work / "checkpoint.safetensors", _fingerprint(network, settings, clips))
+    state = ranks.first(checkpoint.load)  # a run that cannot be resumed fails before the teachers' work
+    before = _hear_start(settings, placement, spoken) if settings.never_worse else None
+    ranks.first(lambda: write_atomically(work / MARK, ""))
+    ranks.first(lambda: write_atomically(work / "valid.jsonl", "".join(row.line() for row in rows)))
     cache = Path(settings.run.cache or work / "teachers.sqlite")
     clips, held = (_teach(network, part, settings, cache) for part in (clips, held))
     _check_targets(settings, clips)
-    Trainer(network, settings, clips, held, checkpoint, accelerator).run()
+    with tracking(settings.run.trackers if ranks.is_first else [], work) as report:
+        Trainer(network, settings, clips, held, checkpoint, report).run(state)
 
-    scores = fit_decoding(network, [row for row in rows if row.text is not None])
-    asked = [row.model_copy(update={"text": None}) for row in rows if row.answer]
-    answers = asked and "answer" in network.config.skills
-    result = Trained(folder, scores, evaluate(network, asked, DecodeOptions(), folder).accuracy if answers else None)
-    save_network(network, folder, model_card(network, settings, clips, result.summary()))
+    texts = fit_decoding(network, spoken)
+    scores = {part: score_texts(spoken, found, texts.get("draft")) for part, found in texts.items()}
+    asked = [replace(row, text=None) for row in rows if row.answer and "answer" in network.config.skills]
+    accuracy = evaluate(network, asked, DecodeOptions(), folder).accuracy if asked else None
+    result = Trained(folder, scores, accuracy, rank=ranks.index)
+    if before is not None:
+        after = texts[part_name(network.config)]
+        result = replace(result, before=score_texts(spoken, before), after=score_texts(spoken, after, before))
+    if result.worse:
+        network = load_network(settings.baseline, placement)
+    ranks.first(lambda: save_network(network, folder, model_card(network, settings, clips, result.summary())))
     return result
 
 
@@ -120,6 +141,19 @@ def _settings(
     return settings
 
 
+def _check_folder(folder: Path) -> None:
+    if not (folder / "training" / MARK).exists() and folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise SteerMoEError(f"{folder}: holds something other than a training run; choose another --output")
+
+
+def _hear_start(recipe: Recipe, placement: Placement, rows: Sequence[Row]) -> dict[str, str]:
+    """The transcripts that training has to improve on, by id."""
+    if not rows:
+        raise SteerMoEError("no clip with a `text` is held out to compare on; give --valid, or set never_worse=false")
+    report = evaluate(load_network(recipe.baseline, placement), rows, DecodeOptions(), "validation")
+    return {id: transcript.text for id, transcript in report.transcripts.items()}
+
+
 def _teach(network: Network, clips: list[Clip], recipe: Recipe, cache: Path) -> list[Clip]:
     clips = teachers.label(network, clips, recipe, cache)
     if any(stage.losses.distill for stage in recipe.active_stages.values()):
@@ -140,7 +174,7 @@ def _check_targets(recipe: Recipe, clips: Sequence[Clip]) -> None:
 def _validation_rows(clips: Sequence[Clip]) -> list[Row]:
     """With ids that are unique across manifests, and paths that hold from any folder."""
     return [
-        clip.row.model_copy(update={"utt_id": f"{index}/{clip.row.id}", "audio": str(Path(clip.row.audio).resolve())})
+        replace(clip.row, utt_id=f"{index}/{clip.row.id}", audio=str(Path(clip.row.audio).resolve()))
         for index, clip in enumerate(clips)
     ]
 

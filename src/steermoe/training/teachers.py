@@ -6,7 +6,7 @@ import logging
 import random
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +15,7 @@ from steermoe.data.batching import batch_by_size
 from steermoe.errors import SteerMoEError, naming
 from steermoe.model.network import Network
 from steermoe.model.prompts import about
+from steermoe.model.ranks import Ranks
 from steermoe.progress import track
 from steermoe.recognition.answers import answer
 from steermoe.recognition.pipeline import Turn, map_turns, read_turns
@@ -44,19 +45,24 @@ def _opened(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 def cached(
-    path: Path, items: Sequence[T], key: Callable[[T], Any], work: Callable[[list[T]], Iterable[tuple[T, Any]]]
+    ranks: Ranks,
+    path: Path,
+    items: Sequence[T],
+    key: Callable[[T], Any],
+    work: Callable[[Sequence[T]], Iterable[tuple[T, Any]]],
 ) -> list[Any]:
-    """Each item's result, from the cache or else from `work`. What is done survives a kill."""
+    """Each item's result, from the cache or else from `work`. What is done survives a kill; None is not kept."""
 
     def name(item: T) -> str:
         return hashlib.sha256(json.dumps(key(item)).encode()).hexdigest()
 
-    with _opened(path) as store:
-        known = dict(store.execute("SELECT key, value FROM outputs"))
+    with _opened(path) if ranks.is_first else nullcontext() as store:
+        known = ranks.first(lambda: dict(store.execute("SELECT key, value FROM outputs") if store else ()))
         if missing := [item for item in items if name(item) not in known]:
-            for item, result in track(work(missing), "Asking the teacher", len(missing)):
+            for item, result in track(ranks.map(work, missing), "Asking the teacher", len(missing)):
                 known[name(item)] = json.dumps(result)
-                store.execute("REPLACE INTO outputs VALUES (?, ?)", (name(item), known[name(item)]))
+                if store and result is not None:
+                    store.execute("REPLACE INTO outputs VALUES (?, ?)", (name(item), known[name(item)]))
     return [json.loads(known[name(item)]) for item in items]
 
 
@@ -80,23 +86,29 @@ def label(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) 
         drafts = network.head.draft(encoded, [turn.languages for turn in turns], beam=1)
         return [(None if d.hypotheses[0].runaway else d.hypotheses[0].text, d.language) for d in drafts]
 
-    def transcribe(missing: list[Clip]) -> Iterable[tuple[Clip, Any]]:
-        missing.sort(key=lambda clip: clip.seconds)  # transcripts of like length end together
+    def transcribe(missing: Sequence[Clip]) -> Iterable[tuple[Clip, Any]]:
+        missing = sorted(missing, key=lambda clip: clip.seconds)  # transcripts of like length end together
         turns = read_turns(network, [clip.row for clip in missing], None)
         for clip, result in zip(missing, map_turns(network, listen, turns, stock=True), strict=True):
             if isinstance(result, SteerMoEError):
-                raise result
-            yield clip, result
+                log.error("%s", result)
+            yield clip, None if isinstance(result, SteerMoEError) else result
 
     teacher = network.config.architecture.encoder.model_dump()
     asked = [clip for clip in clips if needs_teacher(clip)]
     if asked and network.encoder.head is None:
         raise SteerMoEError(f"{asked[0].row.id}: has no `text`, and {teacher['id']} has no head to write one")
-    heard = iter(cached(cache, asked, lambda clip: [teacher, clip.digest, clip.row.language], transcribe))
+    heard = iter(
+        cached(
+            network.placement.ranks, cache, asked, lambda clip: [teacher, clip.digest, clip.row.language], transcribe
+        )
+    )
     labelled = []
     for clip in clips:
         if needs_teacher(clip):
-            text, language = next(heard)
+            if (result := next(heard)) is None:  # it was trusted unread, and is broken
+                continue
+            text, language = result
             if clip.text is not None:
                 bare = data.restyle and is_bare(clip.text)
                 text = restyle(clip.text, text or "", language) if bare else clip.text
@@ -118,7 +130,7 @@ def distill(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path
     }
     texts = [about(clips[index].text or "", question) for index, question in questions.items()]
 
-    def ask(missing: list[str]) -> Iterable[tuple[str, Any]]:
+    def ask(missing: Sequence[str]) -> Iterable[tuple[str, Any]]:
         prompts = [network.llm.chat.prompt(text) for text in missing]
         sizes = [len(prompt) + ANSWER_TOKENS for prompt in prompts]
         for batch in batch_by_size(sizes, BATCH_TOKENS * network.placement.batch_scale):
@@ -126,7 +138,9 @@ def distill(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path
                 yield missing[index], (found.text, not found.runaway)
 
     teacher = network.config.architecture.model_dump()["llm"]
-    answers = dict(zip(questions, cached(cache, texts, lambda text: [teacher, text], ask), strict=True))
+    answers = dict(
+        zip(questions, cached(network.placement.ranks, cache, texts, lambda text: [teacher, text], ask), strict=True)
+    )
     return [
         replace(clip, distilled=Exchange(questions[index], *answers[index])) if index in answers else clip
         for index, clip in enumerate(clips)

@@ -1,0 +1,86 @@
+"""Starting from another model, stopping early, and never handing back a worse one."""
+
+import pytest
+import torch
+from tiny import Killed, kill_at, weights
+
+import steermoe
+from steermoe import SteerMoEError
+from steermoe.store import WEIGHTS, find_model, read_tensors
+from steermoe.training import loop, run, updates
+from steermoe.training.recipe import read_recipe
+
+
+@pytest.fixture
+def adapt(manifest, tmp_path):
+    def start(*overrides, name="adapted"):
+        settings = ["stages.adapt.steps=2", "data.sounds=true", *overrides]
+        return steermoe.train("adapt", manifest, output=tmp_path / name, overrides=settings, device="cpu")
+
+    return start
+
+
+def start_says(monkeypatch, text):
+    monkeypatch.setattr(run, "_hear_start", lambda recipe, placement, rows: {row.id: text(row) for row in rows})
+
+
+def test_it_starts_from_the_shipped_model_unless_told_otherwise(folder, whisper):
+    assert read_recipe("adapt").model == find_model("default")[0].architecture
+    assert read_recipe("adapt", [f"start={folder}"]).model == find_model(folder)[0].architecture
+    assert read_recipe("adapt", [f"model.encoder={whisper}"]).start is None
+
+
+def test_before_is_the_starts_own_score(adapt, folder):
+    trained = adapt(f"start={folder}")
+    assert trained.before == steermoe.load(folder).evaluate(trained.folder / "training/valid.jsonl").score
+    assert [line.split()[0] for line in trained.summary().splitlines() if "errors" in line][-1] == "after"
+
+
+def test_better_weights_are_kept(adapt, folder, monkeypatch):
+    start_says(monkeypatch, lambda row: "wrong " * 999)
+    trained, start = adapt(f"start={folder}"), read_tensors(folder / WEIGHTS)
+    assert not trained.worse
+    assert {name.split(".")[0] for name in start if not torch.equal(start[name], weights(trained)[name])} == {
+        "steering"
+    }
+
+
+def test_worse_weights_are_not_handed_back(adapt, folder, whisper, monkeypatch):
+    start_says(monkeypatch, lambda row: row.text)
+    for name, setting in (("from", f"start={folder}"), ("anew", f"model.encoder={whisper}")):
+        trained = adapt(setting, name=name)
+        config, path = find_model(setting.partition("=")[2])
+        assert "worse" in trained.summary()
+        assert steermoe.load(trained.folder).network.config == config
+        torch.testing.assert_close(weights(trained), read_tensors(path) if path else {}, atol=0, rtol=0)
+
+
+def test_it_needs_clips_to_compare_on(adapt, folder):
+    with pytest.raises(SteerMoEError, match="give --valid"):
+        adapt(f"start={folder}", "data.holdout=0")
+
+
+def test_the_steering_can_get_a_new_projection_but_not_another_shape(train):
+    first = train("first", "stages.read.steps=0")
+    new = [f"start={first.folder}", "stages.steer.steps=0", "stages.read.lr={vectors: 0, router: 0}", "model.rank=3"]
+    second = weights(train("second", *new))
+    assert torch.equal(second["steering.vectors"], weights(first)["steering.vectors"])
+    assert len(second["projection.0.weight"]) == 3
+    with pytest.raises(SteerMoEError, match="differ in experts"):
+        train("third", *new, "model.experts=2")
+
+
+def test_a_stage_stops_with_its_best_weights_even_across_a_resume(train, monkeypatch):
+    seen = []
+
+    def validate(trainer, updater):
+        seen.append(trainer.network.aligner.steering.vectors.detach().clone())
+        return {"head": [3, 1, 2, 1.5][len(seen) - 1]}
+
+    monkeypatch.setattr(loop.Trainer, "_validate", validate)
+    settings = ["stages={only: {losses: {head: 1}, steps: 9, patience: 2}}", "run={validate_every: 1, save_every: 1}"]
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        kill_at(patch, updates.Updater, "step", 4)
+        train("model", *settings)
+    assert torch.equal(weights(train("model", *settings))["steering.vectors"], seen[1])
+    assert len(seen) == 4 and not torch.equal(seen[1], seen[3])

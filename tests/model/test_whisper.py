@@ -50,3 +50,7 @@ def test_control_tokens_in_a_label_stay_text(network):
 def test_a_clip_without_speech_is_taught_as_such(network):
     head = network.head
     assert head.force(network.encode([sound(0.5)]), [""], [None]).targets.tolist() == [head.no_speech, head.end]
+
+
+def test_only_a_clip_shorter_than_a_second_gets_the_lead(whisper, llm):
+    assert build(whisper, llm, lead=0.2).encode([sound(0.5), sound(1)]).frames == [35, 50]

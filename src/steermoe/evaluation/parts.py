@@ -1,5 +1,6 @@
 """What each part adds: one beam a clip, chosen from under each kind of evidence."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -31,8 +32,10 @@ class Readings:
         return choose(self.beam, self.scores[evidence], weight).text
 
 
-def read_all_ways(network: Network, rows: Sequence[Row], options: DecodeOptions) -> dict[str, Readings]:
-    """By id, for each row whose clip can be read."""
+def read_all_ways(
+    network: Network, rows: Sequence[Row], options: DecodeOptions, weight: float = math.inf
+) -> dict[str, Readings]:
+    """By id, for each row whose clip can be read. The beams hold what could win at up to `weight`."""
     modes = network.config.modes
     spare: list[Tensor] = []  # the last batch's audio, so that a lone clip too can be given another's
 
@@ -42,7 +45,7 @@ def read_all_ways(network: Network, rows: Sequence[Row], options: DecodeOptions)
         scores = {}
         if "draft" in modes:
             drafts = network.head.draft(encoded, [turn.languages for turn in turns], options.beam)
-            beams = [candidates(draft) for draft in drafts]
+            beams = [candidates(draft, weight) for draft in drafts]
         if "joint" in modes:
             scores["text"] = llm_scores(network, beams, None)
             if "llm" in modes:

@@ -85,7 +85,8 @@ def evaluate(
         report.references = heard
         report.score = score_texts(heard, {id: found.text for id, found in report.transcripts.items()})
         if parts:
-            texts = transcripts_by_part(network, read_all_ways(network, heard, options))
+            weight = max(network.config.joint.text, network.config.joint.audio)
+            texts = transcripts_by_part(network, read_all_ways(network, heard, options, weight))
             report.parts = {name: score_texts(heard, found, texts.get("draft")) for name, found in texts.items()}
     if spoken and network.config.architecture.llm is None:
         report.refused += [f"{row.id}: has a question, and this model has no LLM" for row in asked]

@@ -40,6 +40,7 @@ class Architecture(Settings):
     rank: int | None = Field(default=None, ge=1)
     window: bool = False  # pad every clip to the encoder's full window, as stock Whisper does
     tail: float = Field(default=0.0, ge=0)  # seconds of silence after a clip at true length
+    lead: float = Field(default=0.0, ge=0, le=1)  # seconds of silence before a clip shorter than a second
     instruction: str = "Transcribe the audio."
 
 

@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GradientCheckpointingLayer
 
-from steermoe.data.audio import Waveform
+from steermoe.data.audio import SAMPLE_RATE, Waveform
 from steermoe.errors import SteerMoEError
 from steermoe.model.aligner import Aligner, pool
 from steermoe.model.config import Base, ModelConfig
@@ -79,12 +80,17 @@ class Network:
         return min(seconds + (self.encoder.stock_tail if stock else self.tail), self.encoder.window)
 
     def encode(self, clips: Sequence[Waveform]) -> Encoded:
-        return self.encoder.encode(clips, self.tail, self.aligner.steering)
+        return self.encoder.encode(self._led(clips), self.tail, self.aligner.steering)
 
     def encode_stock(self, clips: Sequence[Waveform]) -> Encoded:
         """The encoder as it was published, unsteered and with its own padding: the teacher."""
         with self.aligner.lora.switched_off() if self.aligner.lora else nullcontext():
-            return self.encoder.encode(clips, self.encoder.stock_tail, None)
+            return self.encoder.encode(self._led(clips), self.encoder.stock_tail, None)
+
+    def _led(self, clips: Sequence[Waveform]) -> list[Waveform]:
+        """A lone word that is cut out tightly sounds like a click, unless some silence comes first."""
+        lead = round(self.config.architecture.lead * SAMPLE_RATE)
+        return [np.pad(clip, (lead, 0)) if len(clip) < SAMPLE_RATE else clip for clip in clips]
 
     def pooled(self, encoded: Encoded) -> list[Tensor]:
         """Pool and norm: one (tokens, encoder width) tensor a clip."""

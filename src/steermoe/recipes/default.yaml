@@ -7,6 +7,7 @@ model:
   llm: ibm-granite/granite-4.0-350m
   experts: 64
   tail: 2.0
+  lead: 0.25
   pool: 50
   rank: 32
 token_scale: 25
@@ -105,5 +106,14 @@ stages:
     answers: 0.7
     augment: {join: 0.05, pause: 0.05, excerpt: 0.15, speed: 0.15, reverb: 0.03, noise: 0.08, telephone: 0.03, gain: 0.1}
     steps: 200
+    batch_seconds: 42
+    clip: 0.1
+  # A sound's transcript is empty, and `read` leaves the LLM apt to answer questions about it with nothing too.
+  answer:
+    losses: {answer: 1, distill: 0.5}
+    lr: {vectors: 0, router: 0, reduction: 0, projection: 6e-2}
+    answers: 0.85
+    augment: {join: 0.08, pause: 0.15, excerpt: 0.4, speed: 0.5, reverb: 0.15, noise: 0.2, telephone: 0.1, gain: 0.3}
+    steps: 90
     batch_seconds: 42
     clip: 0.1

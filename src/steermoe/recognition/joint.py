@@ -1,6 +1,9 @@
 """Joint decoding: the draft proposes, the LLM scores, a weighted sum decides."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
+from os.path import commonprefix
 
 from torch import Tensor
 
@@ -12,17 +15,22 @@ from steermoe.model.prompts import Prompt
 from steermoe.model.search import Hypothesis
 
 PLAUSIBLE = 6.0  # nats behind the best, past which the LLM is not asked
+LLM_REACH = 20.0  # nats by which the LLM is taken to prefer one hypothesis of a beam to another, at most
 BATCH_TOKENS = 1024
 
 
-def candidates(draft: Draft) -> list[Hypothesis]:
-    """The plausible hypotheses that differ in their words, each in its likeliest spelling."""
+def candidates(draft: Draft, weight: float = math.inf) -> list[Hypothesis]:
+    """The hypotheses that the LLM could make win at `weight`, and that differ in their words."""
     best = draft.hypotheses[0]
     distinct = {tuple(tokens(best.text, draft.language)): best}
     for other in draft.hypotheses[1:]:
-        if other.text and not other.runaway and (best.score - other.score) * best.length < PLAUSIBLE:
+        if other.text and not other.runaway and _within_reach(other, best, weight):
             distinct.setdefault(tuple(tokens(other.text, draft.language)), other)
     return list(distinct.values())
+
+
+def _within_reach(other: Hypothesis, best: Hypothesis, weight: float) -> bool:
+    return (best.score - other.score) * best.length <= min(PLAUSIBLE, LLM_REACH * weight)
 
 
 def llm_scores(
@@ -30,7 +38,7 @@ def llm_scores(
 ) -> list[list[float]]:
     """The LLM's log-probability of each hypothesis, after its clip's `audio` tokens or with none.
 
-    A lone hypothesis needs no score and gets 0.
+    What the hypotheses of a beam all begin with is not counted, so a lone one gets 0.
     """
     rows: list[tuple[Prompt, list[int]]] = []
     for clip, beam in enumerate(beams):
@@ -38,7 +46,9 @@ def llm_scores(
             chat, instruction = network.llm.chat, network.config.architecture.instruction
             # Even without audio it answers an instruction: an instruct model may judge bare text badly.
             prompt = chat.around(instruction, None if audio is None else audio[clip])
-            rows += [(prompt, chat.target(hypothesis.text)) for hypothesis in beam]
+            targets = [chat.target(hypothesis.text) for hypothesis in beam]
+            shared = list(commonprefix([target[:-1] for target in targets]))
+            rows += [(replace(prompt, after=prompt.after + shared), target[len(shared) :]) for target in targets]
     scores = iter(
         map_batched(
             lambda batch: network.llm.score([row[0] for row in batch], [row[1] for row in batch]),
@@ -52,5 +62,5 @@ def llm_scores(
 
 def choose(beam: Sequence[Hypothesis], scores: Sequence[float], weight: float) -> Hypothesis:
     """The best of draft + weight x LLM. The draft is scored per token, so weight 0 keeps its own choice."""
-    pairs = zip(beam, scores, strict=True)
+    pairs = (pair for pair in zip(beam, scores, strict=True) if _within_reach(pair[0], beam[0], weight))
     return max(pairs, key=lambda pair: pair[0].score * beam[0].length + weight * pair[1])[0]

@@ -106,7 +106,7 @@ def decode(
     chosen = [draft.hypotheses[0] for draft in drafts]
     joint = network.config.joint
     if mode == "joint" and (weight := getattr(joint, joint.evidence)):
-        beams = [candidates(draft) for draft in drafts]
+        beams = [candidates(draft, weight) for draft in drafts]
         audio = network.audio_tokens(encoded) if joint.evidence == "audio" else None
         scores = llm_scores(network, beams, audio)
         chosen = [choose(*pair, weight) for pair in zip(beams, scores, strict=True)]

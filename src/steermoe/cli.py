@@ -145,7 +145,7 @@ def evaluate(
 
     loaded = _load(model, device, dtype, distributed=True)
     report = loaded.evaluate(manifest, decode=decode, beam=beam, language=language, parts=parts, encoding=encoding)
-    if not loaded.network.placement.ranks.is_first:
+    if report.rank:
         return
     for refusal in report.refused:
         log.error("error: %s", refusal)

@@ -30,12 +30,12 @@ def find_model(name: StrPath) -> tuple[ModelConfig, Path | None]:
             hub_file(Base(id=str(name)), CONFIG)
         except SteerMoEError:
             hub_file(Base(id=str(name)), "config.json")
-            return _stock(str(name)), None
+            return stock_config(Base(id=str(name))), None
         folder = hub_file(Base(id=str(name)), WEIGHTS).parent
     elif not (folder / CONFIG).exists():
         if not (folder / "config.json").exists():
             raise SteerMoEError(f"{name}: not a model folder, as it has no {CONFIG}")
-        return _stock(str(name)), None
+        return stock_config(Base(id=str(name))), None
     return _read_config(folder / CONFIG), folder / WEIGHTS
 
 
@@ -47,8 +47,8 @@ def load_network(name: StrPath, placement: Placement) -> Network:
     return network
 
 
-def _stock(name: str) -> ModelConfig:
-    return ModelConfig(architecture=Architecture(encoder=Base(id=name), experts=0, window=True), skills=("draft",))
+def stock_config(encoder: Base) -> ModelConfig:
+    return ModelConfig(architecture=Architecture(encoder=encoder, experts=0, window=True), skills=("draft",))
 
 
 def _read_config(path: Path) -> ModelConfig:

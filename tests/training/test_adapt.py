@@ -6,7 +6,7 @@ from tiny import Killed, kill_at, weights
 
 import steermoe
 from steermoe import SteerMoEError
-from steermoe.store import WEIGHTS, find_model, read_tensors
+from steermoe.store import WEIGHTS, find_model, read_tensors, save_network
 from steermoe.training import loop, run, updates
 from steermoe.training.recipe import read_recipe
 
@@ -84,3 +84,23 @@ def test_a_stage_stops_with_its_best_weights_even_across_a_resume(train, monkeyp
         train("model", *settings)
     assert torch.equal(weights(train("model", *settings))["steering.vectors"], seen[1])
     assert len(seen) == 4 and not torch.equal(seen[1], seen[3])
+
+
+def test_a_frozen_draft_keeps_its_weight_and_a_probe_drops_what_the_old_projection_knew(train, folder):
+    stage = "stages={only: {losses: {answer: 1}, lr: {vectors: 0, router: 0}, probe: 2, steps: 1}}"
+    first = train("first", f"start={folder}", "model={rank: 2}", stage, "stages.only.losses.llm=1")
+    config = find_model(train("second", f"start={first.folder}", "model={}", stage).folder)[0]
+    assert (config.skills, config.joint.text) == (("answer", "draft"), 0.5)
+
+
+def test_a_resume_after_the_start_has_changed_is_refused(adapt, folder, network):
+    adapt(f"start={folder}")
+    network.aligner.steering.scales.data += 1
+    save_network(network, folder, "")
+    with pytest.raises(SteerMoEError, match="another recipe or other data"):
+        adapt(f"start={folder}")
+
+
+def test_a_dry_run_finds_what_the_run_would_refuse(folder, manifest):
+    with pytest.raises(SteerMoEError, match="differ in experts"):
+        steermoe.dry_run("adapt", manifest, overrides=[f"start={folder}", "model.experts=3"])

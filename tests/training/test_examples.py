@@ -1,17 +1,18 @@
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from steermoe.data.manifest import read_manifest
 from steermoe.training.corpus import check_rows
-from steermoe.training.examples import Planner, Renderer
-from steermoe.training.recipe import Augment, Data, Run
+from steermoe.training.examples import Plan, Planner, Renderer
+from steermoe.training.recipe import Augment, Data
 
 
 @pytest.fixture
 def clips(network, manifest):
-    return [clip for clip in check_rows(network, read_manifest(manifest), Run(), "") if clip.text]
+    return [clip for clip in check_rows(network, read_manifest(manifest), 0, "") if clip.text]
 
 
 def test_a_plain_epoch_has_every_clip_once(network, clips):
@@ -27,7 +28,7 @@ def test_balance_evens_out_the_languages(network, clips):
 
 
 def test_a_stage_can_ask_for_a_share_of_questions(network, manifest):
-    clips = check_rows(network, read_manifest(manifest), Run(), "") * 50
+    clips = check_rows(network, read_manifest(manifest), 0, "") * 50
     plans = [plan for batch in Planner(network, clips, Augment(), 0, answers=0.5).epoch([0], 60) for plan in batch]
     assert np.mean([plan.clips[0].row.answer is not None for plan in plans]) == pytest.approx(0.5, abs=0.05)
 
@@ -41,3 +42,8 @@ def test_augmented_examples_fit_the_window_and_keep_their_words(network, clips):
             assert example.samples.dtype == np.float32 and np.isfinite(example.samples).all()
             assert example.text == " ".join(clip.text for clip in plan.clips)
             assert len({clip.language for clip in plan.clips}) <= 1
+
+
+def test_a_clip_that_is_a_little_longer_than_its_row_says_still_fits(clips):
+    plan = Plan((replace(clips[0], seconds=0.299),), (1.0, 0.701), None, 0)
+    assert len(Renderer(Augment(), Data(), 2.0)([plan])[0].samples) == 32000

@@ -91,7 +91,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_with_its_checkpoint_whole(train
         train("model", "stages.steer.steps=50")
     saved = read_tensors(tmp_path / "model/training/checkpoint.safetensors")
     assert len(calls) == 2 + loop.MAX_SKIPS
-    assert saved["position"].tolist() == [0, 2, 0]
+    assert saved["position"].tolist() == [0, 2, 0, 0]
     assert all(tensor.isfinite().all() for name, tensor in saved.items() if name != "best_loss")
 
 
@@ -176,7 +176,7 @@ def test_a_large_manifest_is_trusted_and_a_broken_clip_is_skipped_by_name(train,
     for index in (0, 3, 6, 9):  # one in each session, so also among the validation clips
         (tmp_path / f"{index}.wav").write_text("not audio")
     (tmp_path / "1.wav").unlink()
-    assert train("model", "run.decode_up_to=5").scores
+    assert train("model", "data.decode_up_to=5").scores
     assert "left out" in caplog.text.partition("1.wav: No such")[0]
     assert all(f"{index}.wav: is not audio" in caplog.text for index in (0, 3, 6, 9))
     assert "skipped" in caplog.text

@@ -95,7 +95,7 @@ def rows_of(path: StrPath, encoding: str = "utf-8-sig") -> list[Row]:
 
 
 def read_rows(path: StrPath, kind: type[RowT], encoding: str = "utf-8-sig") -> Iterator[RowT]:
-    validate, empty = TypeAdapter(kind).validate_json, True
+    validate, empty = validator(kind).validate_json, True  # type: ignore[arg-type]
     for number, line in enumerate(_lines(path, encoding), 1):
         if line := line.removeprefix("\ufeff").strip():
             with naming(f"{path}, line {number}"):

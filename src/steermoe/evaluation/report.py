@@ -36,8 +36,11 @@ class Report:
     transcripts: dict[str, Transcript] = field(default_factory=dict)
     answers: dict[str, str] = field(default_factory=dict)
     refused: list[str] = field(default_factory=list)
+    rank: int = 0  # of this process; all have the same report, and the first alone saves it
 
     def save(self, folder: StrPath) -> None:
+        if self.rank:
+            return
         summary = {
             **(asdict(self.score) if self.score else {}),
             "accuracy": self.accuracy,
@@ -76,7 +79,8 @@ def evaluate(
         raise SteerMoEError(f"{source}: no row has a `text`, or a `question` and an `answer`, to score against")
     check_unique(spoken, source)
     check_unique(asked, source)
-    report, ranks = Report(str(source), options), network.placement.ranks
+    ranks = network.placement.ranks
+    report = Report(str(source), options, rank=ranks.index)
     if spoken:
         report.options = DecodeOptions(decode_mode(network, options), options.beam, options.language)
         results = ranks.map(lambda own: recognize(network, read_turns(network, own, options.language), options), spoken)

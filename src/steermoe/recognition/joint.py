@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from os.path import commonprefix
+from itertools import takewhile
 
 from torch import Tensor
 
@@ -47,7 +47,8 @@ def llm_scores(
             # Even without audio it answers an instruction: an instruct model may judge bare text badly.
             prompt = chat.around(instruction, None if audio is None else audio[clip])
             targets = [chat.target(hypothesis.text) for hypothesis in beam]
-            shared = list(commonprefix([target[:-1] for target in targets]))
+            columns = zip(*(target[:-1] for target in targets), strict=False)
+            shared = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
             rows += [(replace(prompt, after=prompt.after + shared), target[len(shared) :]) for target in targets]
     scores = iter(
         map_batched(

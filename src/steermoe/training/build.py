@@ -1,13 +1,15 @@
 """The network before training: new, or with the weights of the model that the recipe starts from."""
 
+from pathlib import Path
+
 import torch
 
 from steermoe.errors import SteerMoEError
-from steermoe.model.config import Architecture, ModelConfig, Skill
+from steermoe.model.config import Architecture, Joint, ModelConfig, Skill
 from steermoe.model.hub import pinned
 from steermoe.model.network import Network
 from steermoe.model.placement import Placement
-from steermoe.store import find_model, load_tensors, read_tensors
+from steermoe.store import find_model, load_network, load_tensors, read_tensors, stock_config
 from steermoe.training.recipe import Recipe
 
 STEERING_KEYS = ("encoder", "experts", "lora")
@@ -15,47 +17,76 @@ PROJECTION_KEYS = ("llm", "pool", "pooling", "rank")
 
 
 def build_network(recipe: Recipe, placement: Placement) -> Network:
-    """Its config lists what it will be able to do after training."""
+    """Its config lists what it will be able to do after training. On the meta device it gets no weights."""
     shape = _pinned(recipe.model)
+    inherited = _inherited(recipe, shape)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(recipe.seed)
-        network = Network(ModelConfig(architecture=shape), placement)
-    skills = _inherit(network, recipe.start) if recipe.start else set()
-    stages = recipe.active_stages.values()
-    if network.encoder.head is None and any("draft" in stage.losses.skills for stage in stages):
+        network = Network(_trained(recipe, inherited), placement)
+    if network.encoder.head is None and any("draft" in stage.losses.skills for stage in recipe.active_stages.values()):
         raise SteerMoEError(f"{shape.encoder.id}: has no head, so use only the losses llm, answer and distill")
-    if skills <= {"draft"} and recipe.through_llm:
+    if recipe.never_worse and not network.config.modes:
+        raise SteerMoEError("never_worse compares transcripts, and these losses teach none; set never_worse=false")
+    if placement.device.type == "meta":
+        return network
+    if recipe.through_llm and not inherited.llm_hears:
         network.scale_projection(recipe.token_scale)
-    for stage in stages:
-        if stage.lr.moves_encoder(shape):
-            # Steering moves the features under both readers: only one that is trained along keeps working.
-            skills &= {"write", "answer"} if stage.losses.through_llm else set()
-        skills |= stage.losses.skills
-    network.config = ModelConfig(architecture=shape, skills=tuple(sorted(skills)))
+    if weights := start_weights(recipe):
+        tensors = read_tensors(weights)
+        if not inherited.llm_hears:
+            tensors = _part(tensors, projection=False) | _part(network.aligner.state_dict(), projection=True)
+        load_tensors(network, tensors, weights)
     if recipe.run.checkpointing:
         network.recompute_activations(llm=recipe.through_llm)
     return network
+
+
+def start_weights(recipe: Recipe) -> Path | None:
+    return find_model(recipe.start)[1] if recipe.start else None
+
+
+def load_baseline(recipe: Recipe, placement: Placement) -> Network:
+    """The model that training has to improve on: the start, or else the stock encoder."""
+    if recipe.start and start_weights(recipe):
+        return load_network(recipe.start, placement)
+    return Network(stock_config(pinned(recipe.model.encoder)), placement)
 
 
 def _pinned(shape: Architecture) -> Architecture:
     return shape.model_copy(update={"encoder": pinned(shape.encoder), "llm": shape.llm and pinned(shape.llm)})
 
 
-def _inherit(network: Network, start: str) -> set[Skill]:
-    """Take the steering of `start`, and its projection if that still fits. Returns the skills that come along."""
-    config, weights = find_model(start)
-    ours, theirs = network.config.architecture, _pinned(config.architecture)
-    differing = {key for key, value in ours if value != getattr(theirs, key)}
-    if conflicts := [key for key in (STEERING_KEYS if weights else ["encoder"]) if key in differing]:
+def _part(tensors: dict[str, torch.Tensor], projection: bool) -> dict[str, torch.Tensor]:
+    return {name: tensor for name, tensor in tensors.items() if name.startswith("projection") == projection}
+
+
+def _inherited(recipe: Recipe, shape: Architecture) -> ModelConfig:
+    """What `shape` can do with the start's weights: its steering, and its projection if that still fits."""
+    if recipe.start is None:
+        return ModelConfig(architecture=shape)
+    config, weights = find_model(recipe.start)
+    theirs = _pinned(config.architecture)
+    differing = {key for key, value in shape if value != getattr(theirs, key)}
+    if conflicts := ", ".join(key for key in (STEERING_KEYS if weights else ["encoder"]) if key in differing):
         raise SteerMoEError(
-            f"{start}: it and the recipe differ in {', '.join(conflicts)}; set start=null to begin anew"
+            f"{recipe.start}: it and the recipe differ in {conflicts}; to begin anew, give model.encoder and no start"
         )
     if weights is None:
-        return set()
-    tensors, skills = read_tensors(weights), set(config.skills)
-    if differing & set(PROJECTION_KEYS):
-        new = {name: tensor for name, tensor in network.aligner.state_dict().items() if name.startswith("projection")}
-        tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith("projection")} | new
-        skills &= {"draft"}
-    load_tensors(network, tensors, weights)
-    return skills
+        return ModelConfig(architecture=shape)
+    skills = set(config.skills) & {"draft"} if differing & set(PROJECTION_KEYS) else set(config.skills)
+    joint = Joint(text=0 if "llm" in differing else config.joint.text)
+    return ModelConfig(architecture=shape, skills=tuple(skills), joint=joint)
+
+
+def _trained(recipe: Recipe, inherited: ModelConfig) -> ModelConfig:
+    shape, joint = inherited.architecture, inherited.joint
+    skills: set[Skill] = set(inherited.skills)
+    for stage in recipe.active_stages.values():
+        if stage.probe:
+            skills &= {"draft"}
+        if stage.lr.moves_encoder(shape):
+            # Steering moves the features under both readers: only one that is trained along keeps working.
+            skills &= {"write", "answer"} if stage.losses.through_llm else set()
+            joint = Joint()
+        skills |= stage.losses.skills
+    return ModelConfig(architecture=shape, skills=tuple(sorted(skills)), joint=joint)

@@ -40,3 +40,8 @@ Trained on {len(train)} clips ({hours:.2f} h) from {manifests}. Languages: {lang
 ```yaml
 {yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)}```
 """
+
+
+def unchanged_card(results: str) -> str:
+    """For a run that hands back its start."""
+    return f"# A steermoe model\n\nThe start of a training run, unchanged.\n\n```\n{results}\n```\n"

@@ -21,6 +21,7 @@ class State:
 
     stage: int = 0
     step: int = 0  # done in that stage
+    earlier: int = 0  # steps of the stages before it; trackers need a count that only rises
     aligner: Tensors = field(default_factory=dict)
     optimizer: Tensors = field(default_factory=dict)
     # For a stage with `patience`: the weights with the lowest validation loss, and the validations since.
@@ -39,7 +40,7 @@ class Checkpoint:
 
     def save(self, state: State) -> None:
         tensors = {f"{group}/{name}": tensor for group in GROUPS for name, tensor in getattr(state, group).items()}
-        tensors["position"] = torch.tensor([state.stage, state.step, state.waited])
+        tensors["position"] = torch.tensor([state.stage, state.step, state.earlier, state.waited])
         tensors["best_loss"] = torch.tensor(state.best_loss, dtype=torch.float64)
         tensors["fingerprint"] = torch.tensor(list(self.fingerprint), dtype=torch.uint8)
         write_atomically(self.path, safetensors.torch.save(tensors))
@@ -52,9 +53,9 @@ class Checkpoint:
             raise SteerMoEError(
                 f"{self.path}: comes from another recipe or other data; choose another --output, or delete it"
             )
-        stage, step, waited = tensors["position"].tolist()
+        stage, step, earlier, waited = tensors["position"].tolist()
         aligner, optimizer, best = (_under(f"{group}/", tensors) for group in GROUPS)
-        return State(stage, step, aligner, optimizer, best, tensors["best_loss"].item(), waited)
+        return State(stage, step, earlier, aligner, optimizer, best, tensors["best_loss"].item(), waited)
 
 
 def _under(prefix: str, tensors: Tensors) -> Tensors:

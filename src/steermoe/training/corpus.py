@@ -17,7 +17,7 @@ from steermoe.errors import SteerMoEError, naming
 from steermoe.model.network import Network
 from steermoe.progress import track
 from steermoe.recognition.pipeline import allowed_languages
-from steermoe.training.recipe import Recipe, Run
+from steermoe.training.recipe import Recipe
 from steermoe.training.workers import in_workers
 
 MOST_HELD = 2000  # clips of a manifest; more would only slow validation down
@@ -39,16 +39,15 @@ class Clip:
 
     row: Row
     seconds: float
-    digest: str  # of the samples; if they are unread, of their place
+    digest: str | None  # of the samples, unless they were trusted unread
     text: str | None  # "" where nobody speaks; None until the teacher has listened
     language: str | None
     cropped: bool = False  # it begins and ends inside a word
     distilled: Exchange | None = None  # a question about the words, and the LLM's own answer
 
 
-def _clip(row: Row, seconds: float, identity: bytes) -> Clip:
-    text = None if row.text is None else row.text.strip()
-    return Clip(row, seconds, hashlib.sha256(identity).hexdigest(), text, _language(row.language))
+def _clip(row: Row, seconds: float, digest: str | None) -> Clip:
+    return Clip(row, seconds, digest, None if row.text is None else row.text.strip(), _language(row.language))
 
 
 @cache
@@ -62,22 +61,21 @@ def _measure(window: float, trusting: bool, row: Row) -> Clip | SteerMoEError:
     try:
         if trusting and row.duration and row.duration <= window:
             with naming(row.audio):
-                size = os.path.getsize(row.audio)  # noqa: PTH202  pathlib is slow for a million
-            return _clip(row, row.duration, f"{row.audio!a} {size} {row.start} {row.duration} {row.channel}".encode())
+                os.stat(row.audio)  # noqa: PTH116  pathlib is slow for a million
+            return _clip(row, row.duration, None)
         samples = row.read(window)
-        return _clip(row, len(samples) / SAMPLE_RATE, samples.tobytes())
+        return _clip(row, len(samples) / SAMPLE_RATE, hashlib.sha256(samples.tobytes()).hexdigest())
     except SteerMoEError as error:
         return error
 
 
-def check_rows(network: Network, rows: Sequence[Row], run: Run, source: str) -> list[Clip]:
+def check_rows(network: Network, rows: Sequence[Row], workers: int, source: str, trusting: bool = False) -> list[Clip]:
     """Decode every clip. Those that cannot be used are named, counted and left out.
 
-    In a manifest too large for that, a row with a `duration` only has to have its file.
+    When `trusting`, a row with a `duration` only has to have its file.
     """
-    trusting = len(rows) > run.decode_up_to
     measure = partial(_measure, network.encoder.window, trusting)
-    measured = network.placement.ranks.map(lambda own: in_workers(measure, own, 0 if trusting else run.workers), rows)
+    measured = network.placement.ranks.map(lambda own: in_workers(measure, own, 0 if trusting else workers), rows)
     clips = []
     for found in track(measured, "Checking audio", len(rows)):
         problem = _problem(network, found) if isinstance(found, Clip) else found
@@ -141,18 +139,20 @@ def _crops(clips: Iterable[Clip], count: int, seed: int) -> list[Row]:
 
 def read_corpus(network: Network, recipe: Recipe) -> tuple[list[Clip], list[Clip]]:
     """The training and the validation clips."""
-    data, run = recipe.data, recipe.run
+    data, workers = recipe.data, recipe.run.workers
     manifests = {path: read_manifest(path, data.encoding) for path in [*data.train, *filter(None, [data.valid])]}
-    clips = {path: check_rows(network, rows, run, path) for path, rows in manifests.items()}
+    clips = {
+        path: check_rows(network, rows, workers, path, len(rows) > data.decode_up_to)
+        for path, rows in manifests.items()
+    }
     train, valid = [], clips[data.valid] if data.valid else []
     for path in data.train:
         kept, held = hold_out(clips[path], 0 if data.valid else data.holdout, recipe.seed)
         train += kept
         valid += held
-    if valid and any(len(rows) > run.decode_up_to for rows in manifests.values()):
-        every = run.model_copy(update={"decode_up_to": len(valid)})
-        valid = check_rows(network, [clip.row for clip in valid], every, "validation")
+    if not all(clip.digest for clip in valid):
+        valid = check_rows(network, [clip.row for clip in valid], workers, "validation")
     log.info("%d clips to train on, %d to validate on", len(train), len(valid))
     if crops := _crops(train, data.crops, recipe.seed):
-        train += [replace(clip, cropped=True) for clip in check_rows(network, crops, run, "crops")]
+        train += [replace(clip, cropped=True) for clip in check_rows(network, crops, workers, "crops")]
     return train, valid

@@ -158,7 +158,7 @@ class Renderer:
             part = clip.row.read(self.window)
             part = augment.excerpt(part, random) if not speech and chance(changes.excerpt) else part
             parts += [part, np.zeros(int(pause * SAMPLE_RATE), np.float32)]
-        samples = np.concatenate(parts)
+        samples = np.concatenate(parts)[: int(self.window * SAMPLE_RATE)]  # a trusted duration may be a little short
         if chance(changes.speed):
             slowest = max(0.85, (len(samples) + 1) / (self.window * SAMPLE_RATE))
             samples = augment.speed(samples, random.uniform(slowest, 1.2))

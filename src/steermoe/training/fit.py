@@ -35,7 +35,9 @@ def fit_decoding(network: Network, rows: Sequence[Row]) -> dict[str, dict[str, s
     if not rows:
         return {}
     readings = read_all_ways(network, rows, DecodeOptions())
-    joint = Joint(text=fit_weight(rows, readings, "text"), audio=fit_weight(rows, readings, "audio"))
+    # A weight that came with an unchanged draft is better founded than one from a few more clips.
+    text = network.config.joint.text or fit_weight(rows, readings, "text")
+    joint = Joint(text=text, audio=fit_weight(rows, readings, "audio"))
     network.config = network.config.model_copy(update={"joint": joint})
     texts = transcripts_by_part(network, readings)
     # Audio tokens cost more and favour the training data's languages, so they must win beyond doubt.

@@ -13,7 +13,8 @@ from statistics import fmean
 from steermoe.errors import SteerMoEError
 from steermoe.model.network import Network
 from steermoe.progress import track
-from steermoe.store import find_model, load_tensors
+from steermoe.store import load_tensors
+from steermoe.training.build import start_weights
 from steermoe.training.centring import Centring
 from steermoe.training.checkpoint import Checkpoint, State
 from steermoe.training.corpus import Clip
@@ -62,16 +63,18 @@ class Trainer:
 
     def run(self, state: State) -> None:
         """Carry out whatever of the stages `state` does not already hold."""
+        # The router's means come from the first weights, also on a resume.
+        if self._centring and not start_weights(self.recipe):
+            self._centring.initialize()
         if state.aligner:
             load_tensors(self.network, state.aligner, self.checkpoint.path)
-        elif self._centring and not (self.recipe.start and find_model(self.recipe.start)[1]):
-            self._centring.initialize()
         for index, (name, stage) in enumerate(self.recipe.stages.items()):
             if index >= state.stage and name in self.recipe.active_stages:
-                self._run_stage(name, stage, state if index == state.stage else State(index))
-                self._save(State(index + 1))
+                state = State(index + 1, earlier=self._run_stage(name, stage, replace(state, stage=index)))
+                self._save(state)
 
-    def _run_stage(self, name: str, stage: Stage, state: State) -> None:
+    def _run_stage(self, name: str, stage: Stage, state: State) -> int:
+        """Returns the number of steps in this stage and those before it."""
         changes, run, done = stage.augment or self.recipe.augment, self.recipe.run, state.step
         planner = Planner(self.network, self.train, changes, self.recipe.data.balance, stage.answers)
 
@@ -105,7 +108,7 @@ class Trainer:
                 )
             for loss, value in (losses or {}).items():
                 history[loss].append(value)
-            self.report({f"{name}/train/{loss}": value for loss, value in (losses or {}).items()}, step)
+            self.report({f"{name}/train/{loss}": value for loss, value in (losses or {}).items()}, state.earlier + step)
             if step == steps or step % run.validate_every == 0:
                 left = (time.monotonic() - began) / (step - done) * (steps - step) / 60
                 train, valid = {loss: fmean(values) for loss, values in history.items()}, self._validate(updater)
@@ -118,7 +121,7 @@ class Trainer:
                     left,
                     *map(_listed, (train, valid)),
                 )
-                self.report({f"{name}/valid/{loss}": value for loss, value in valid.items()}, step)
+                self.report({f"{name}/valid/{loss}": value for loss, value in valid.items()}, state.earlier + step)
                 if stage.patience and valid and self._out_of_patience(stage, state, valid):
                     log.info("%s: stopping, as the last %d validations were no better", name, state.waited)
                     break
@@ -126,6 +129,7 @@ class Trainer:
                 self._save(replace(state, step=step, optimizer=updater.state()))
         if state.best:
             self.network.aligner.load_state_dict(state.best)
+        return state.earlier + steps
 
     def _out_of_patience(self, stage: Stage, state: State, valid: Mapping[str, float]) -> bool:
         """Note a validation in `state`."""

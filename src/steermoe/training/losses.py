@@ -29,7 +29,7 @@ class _Reply(NamedTuple):
 
 
 def count_targets(network: Network, batch: Sequence[Example], weights: Losses) -> Counter[str]:
-    """By loss: its tokens, or for `features` its frames."""
+    """What each loss is divided by: its tokens, or for `features` the clips' frames."""
     counts = Counter(features=sum(_frames(network, example.seconds) for example in batch))
     if weights.head or weights.window:
         counts["head"] = counts["window"] = sum(network.head.targets(example.text) for example in batch)

@@ -25,6 +25,7 @@ class Data(Settings):
     valid: str | None = None
     encoding: str = "utf-8-sig"
     holdout: float = Field(default=0.05, ge=0, lt=1)  # of each manifest, when there is no `valid`
+    decode_up_to: int = Field(default=20_000, ge=0)  # rows of a manifest; in a larger one `duration` is trusted
     targets: Literal["references", "teacher"] = "references"
     restyle: bool = True  # references without case and punctuation take the teacher's
     sounds: bool = False  # rows with a question and no text hold no speech
@@ -119,7 +120,6 @@ class Run(Settings):
     accumulate: int = Field(default=1, ge=1)  # passes that a rank splits its share of a batch into
     checkpointing: bool = False  # of gradients: recompute activations instead of keeping them
     trackers: list[str] = []
-    decode_up_to: int = Field(default=20_000, ge=0)  # rows of a manifest; in a larger one `duration` is trusted
     validate_every: int = Field(default=500, ge=1)  # steps
     save_every: int = Field(default=50, ge=1)  # steps
     cache: str | None = None  # the teachers' outputs; by default in the output folder
@@ -146,14 +146,10 @@ class Recipe(Settings):
                 raise ValueError(f"stages.{name}.losses.distill needs data.questions")
             if stage.probe and not (self.model.rank and stage.losses.through_llm):
                 raise ValueError(f"stages.{name}.probe needs model.rank and a loss through the LLM")
-            if not stage.lr.moves_encoder(self.model) and not (stage.losses.through_llm and stage.lr.projection):
+            projects = stage.rate("projection") or (self.model.rank and stage.rate("reduction"))
+            if not stage.lr.moves_encoder(self.model) and not projects:
                 raise ValueError(f"stages.{name} has no weights to train: its losses reach none with a rate")
         return self
-
-    @property
-    def baseline(self) -> str:
-        """The model that training has to improve on."""
-        return self.start or self.model.encoder.id
 
     @property
     def through_llm(self) -> bool:
@@ -175,10 +171,13 @@ def read_recipe(name: StrPath, overrides: Sequence[str] = (), data: dict[str, An
             _set(tree, key.split("."), _parse(value, override))
         for key, setting in (data or {}).items():
             _set(tree, ["data", key], setting)
-        if "start" not in tree and "encoder" not in (tree.get("model") or {}):
+        given = tree.get("model") or {}
+        if not isinstance(given, dict):
+            raise SteerMoEError(f"{name}: model is a mapping with encoder, llm and so on")
+        if "start" not in tree and "encoder" not in given:
             tree["start"] = "default"
         if isinstance(tree.get("start"), str):
-            tree["model"] = _merge(_inherited(tree["start"]), tree.get("model") or {})
+            tree["model"] = _inherited(tree["start"]) | given
         return Recipe.model_validate(tree)
 
 
@@ -209,7 +208,8 @@ def _read_tree(name: StrPath, below: tuple[Path, ...] = ()) -> dict[str, Any]:
         own = _parse(path.read_bytes(), name)
     if not isinstance(own, dict):
         raise SteerMoEError(f"{name}: a recipe is a mapping with model, data and stages")
-    own = {key: value for key, value in own.items() if value is not None}  # a block with all its lines commented out
+    # None is a block with all its lines commented out.
+    own = {key: value for key, value in own.items() if value is not None or key == "start"}
     bases = own.pop("extends", [])
     trees = [_read_tree(str(base), (*below, path)) for base in (bases if isinstance(bases, list) else [bases])]
     return reduce(_merge, [*trees, own])

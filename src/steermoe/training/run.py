@@ -15,14 +15,13 @@ from steermoe.evaluation.report import evaluate
 from steermoe.evaluation.scoring import Score, score_texts
 from steermoe.evaluation.summary import summarize
 from steermoe.files import write_atomically
-from steermoe.model.config import ModelConfig
 from steermoe.model.network import Network
 from steermoe.model.placement import Placement, choose_placement
 from steermoe.options import DecodeOptions, Precision
-from steermoe.store import load_network, save_network
+from steermoe.store import save_network
 from steermoe.training import teachers
-from steermoe.training.build import build_network
-from steermoe.training.card import model_card
+from steermoe.training.build import build_network, load_baseline, start_weights
+from steermoe.training.card import model_card, unchanged_card
 from steermoe.training.checkpoint import Checkpoint
 from steermoe.training.corpus import Clip, read_corpus
 from steermoe.training.dry_run import Estimate, estimate
@@ -84,7 +83,7 @@ def train(
     clips, held = read_corpus(network, settings)
     rows = _validation_rows(held)
     spoken = [row for row in rows if row.text is not None]
-    checkpoint = Checkpoint(work / "checkpoint.safetensors", _fingerprint(network, settings, clips))
+    checkpoint = Checkpoint(work / "checkpoint.safetensors", _fingerprint(network, settings, clips, held))
     state = ranks.first(checkpoint.load)  # a run that cannot be resumed fails before the teachers' work
     before = _hear_start(settings, placement, spoken) if settings.never_worse else None
     ranks.first(lambda: write_atomically(work / MARK, ""))
@@ -103,9 +102,10 @@ def train(
     if before is not None:
         after = texts[part_name(network.config)]
         result = replace(result, before=score_texts(spoken, before), after=score_texts(spoken, after, before))
+    card = model_card(network, settings, clips, result.summary())
     if result.worse:
-        network = load_network(settings.baseline, placement)
-    ranks.first(lambda: save_network(network, folder, model_card(network, settings, clips, result.summary())))
+        network, card = load_baseline(settings, placement), unchanged_card(result.summary())
+    ranks.first(lambda: save_network(network, folder, card))
     return result
 
 
@@ -122,7 +122,7 @@ def dry_run(
     """Check the recipe and every clip, and size the run. No weights are loaded and nothing is written."""
     settings = _settings(recipe, train, valid, overrides, encoding)
     shapes_only = Placement(torch.device("meta"), choose_placement(device, dtype).dtype)
-    network = Network(ModelConfig(architecture=settings.model), shapes_only)
+    network = build_network(settings, shapes_only)
     return estimate(network, settings, *map(len, read_corpus(network, settings)))
 
 
@@ -150,7 +150,8 @@ def _hear_start(recipe: Recipe, placement: Placement, rows: Sequence[Row]) -> di
     """The transcripts that training has to improve on, by id."""
     if not rows:
         raise SteerMoEError("no clip with a `text` is held out to compare on; give --valid, or set never_worse=false")
-    report = evaluate(load_network(recipe.baseline, placement), rows, DecodeOptions(), "validation")
+    unasked = [replace(row, question=None) for row in rows]
+    report = evaluate(load_baseline(recipe, placement), unasked, DecodeOptions(), "validation")
     return {id: transcript.text for id, transcript in report.transcripts.items()}
 
 
@@ -179,10 +180,16 @@ def _validation_rows(clips: Sequence[Clip]) -> list[Row]:
     ]
 
 
-def _fingerprint(network: Network, recipe: Recipe, clips: Sequence[Clip]) -> bytes:
+def _fingerprint(network: Network, recipe: Recipe, clips: Sequence[Clip], held: Sequence[Clip]) -> bytes:
     """Of all that decides the weights. Files may move between a stop and a resume."""
-    settings = recipe.model_dump_json(exclude={"run": True, "model": True, "data": {"train", "valid"}})
+    settings = recipe.model_dump_json(exclude={"run": True, "model": True, "start": True, "data": {"train", "valid"}})
     digest = hashlib.sha256((settings + network.config.architecture.model_dump_json()).encode())
+    if weights := start_weights(recipe):
+        digest.update(weights.read_bytes())
+    if any(stage.patience for stage in recipe.active_stages.values()):  # then validation chooses them
+        digest.update(str(recipe.run.validate_every).encode())
+        clips = [*clips, *held]
     for clip in clips:
-        digest.update(repr((clip.digest, clip.text, clip.language, clip.row.question, clip.row.answer)).encode())
+        sound = clip.digest or (clip.row.id, clip.seconds)
+        digest.update(repr((sound, clip.text, clip.language, clip.row.question, clip.row.answer)).encode())
     return digest.digest()

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from steermoe.data.batching import batch_by_size
+from steermoe.data.manifest import Row
 from steermoe.errors import SteerMoEError, naming
 from steermoe.model.network import Network
 from steermoe.model.prompts import about
@@ -94,15 +95,16 @@ def label(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) 
                 log.error("%s", result)
             yield clip, None if isinstance(result, SteerMoEError) else result
 
-    teacher = network.config.architecture.encoder.model_dump()
+    def key(clip: Clip) -> list[Any]:
+        led = [shape.lead] if clip.seconds < 1 else []
+        return [teacher, clip.digest or _place(clip.row), clip.row.language, *led]
+
+    shape = network.config.architecture
+    teacher = shape.encoder.model_dump()
     asked = [clip for clip in clips if needs_teacher(clip)]
     if asked and network.encoder.head is None:
         raise SteerMoEError(f"{asked[0].row.id}: has no `text`, and {teacher['id']} has no head to write one")
-    heard = iter(
-        cached(
-            network.placement.ranks, cache, asked, lambda clip: [teacher, clip.digest, clip.row.language], transcribe
-        )
-    )
+    heard = iter(cached(network.placement.ranks, cache, asked, key, transcribe))
     labelled = []
     for clip in clips:
         if needs_teacher(clip):
@@ -118,6 +120,13 @@ def label(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) 
         else:
             labelled.append(clip)
     return labelled
+
+
+def _place(row: Row) -> list[Any]:
+    """What stands for the content of a clip that was not read."""
+    with naming(row.audio):
+        path = Path(row.audio).resolve()
+        return [str(path), path.stat().st_mtime_ns, row.start, row.duration, row.channel]
 
 
 def distill(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) -> list[Clip]:

@@ -38,3 +38,10 @@ def test_leaving_out_the_shared_beginning_keeps_the_differences(network):
     whole = network.llm.score([prompt] * 3, [chat.target(found.text) for found in beam])
     (scores,) = llm_scores(network, [beam], None)
     assert [score - scores[0] for score in scores] == pytest.approx([score - whole[0] for score in whole], abs=1e-3)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_llm_does_not_prefer_a_hypothesis_for_dropping_a_sentence(order):
+    texts, scores = ["She left. Were you happy then?", "She left."][::order], [-40, -15][::order]
+    beam = [Hypothesis(texts[0], -1.0, 8), Hypothesis(texts[1], -1.5, 8)]
+    assert choose(beam, scores, 0.2).text == "She left. Were you happy then?"

@@ -1,4 +1,4 @@
-# For a GPU. The shipped model is a short run of the first stage alone; its card has the data and the command.
+# The shipped model; its card has the data. `steer` wants a GPU, and two cores can do the other stages.
 #
 #   steermoe train default --train librispeech.jsonl --train mandarin.jsonl \
 #       --train multilingual.jsonl --train sounds.jsonl run.workers=12
@@ -8,13 +8,14 @@ model:
   experts: 64
   tail: 2.0
   lead: 0.25
+  # One narrow audio token a second is cheap to train and enough for sounds, but not for words.
   pool: 50
   rank: 32
 token_scale: 25
 data:
   holdout: 0.08
   sounds: true
-  crops: 1200
+  crops: 600
   balance: 0.3
   wordings:
     What is making this sound?:
@@ -97,7 +98,7 @@ stages:
   steer:
     losses: {head: 0.5, window: 1, features: 1}
     lr: {vectors: 5e-2, scales: 2e-3, router: 4e-3}
-    steps: 2600
+    steps: 615
     batch_seconds: 220
   read:
     losses: {llm: 0.2, answer: 1, distill: 1}

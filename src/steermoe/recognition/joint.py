@@ -16,6 +16,9 @@ from steermoe.model.search import Hypothesis
 
 PLAUSIBLE = 6.0  # nats behind the best, past which the LLM is not asked
 LLM_REACH = 20.0  # nats by which the LLM is taken to prefer one hypothesis of a beam to another, at most
+# Every word costs the LLM about this many nats, so left alone it would choose the hypothesis that drops a phrase.
+WORD_COST = 8.0
+PHRASE_WORDS = 3
 BATCH_TOKENS = 1024
 
 
@@ -63,5 +66,11 @@ def llm_scores(
 
 def choose(beam: Sequence[Hypothesis], scores: Sequence[float], weight: float) -> Hypothesis:
     """The best of draft + weight x LLM. The draft is scored per token, so weight 0 keeps its own choice."""
+
+    def total(found: Hypothesis, score: float) -> float:
+        extra = len(tokens(found.text, None)) - len(tokens(beam[0].text, None))
+        refund = WORD_COST * extra if abs(extra) >= PHRASE_WORDS else 0.0
+        return found.score * beam[0].length + weight * (score + refund)
+
     pairs = (pair for pair in zip(beam, scores, strict=True) if _within_reach(pair[0], beam[0], weight))
-    return max(pairs, key=lambda pair: pair[0].score * beam[0].length + weight * pair[1])[0]
+    return max(pairs, key=lambda pair: total(*pair))[0]

@@ -38,7 +38,6 @@ def test_speech_is_transcribed_as_said_never_answered_or_obeyed(model, name):
     assert (transcript.language, transcript.runaway) == ("en", False)
 
 
-@pytest.mark.xfail(reason="the shipped weights write one zero too many", strict=True)
 def test_repeated_digits_are_counted_right(model):
     assert "".join(tokens(model.transcribe(SAMPLES / "digits.opus").text, "en")) == "0007"
 
@@ -97,3 +96,16 @@ def test_a_plain_whisper_says_what_transformers_makes_it_say(beam):
 
 def test_the_shipped_model_is_small():
     assert 0 < sum(path.stat().st_size for path in SHIPPED.iterdir()) < 15e6
+
+
+def test_a_word_that_is_cut_out_tightly_is_not_silence(model):
+    word = sample("yes")
+    loud = np.flatnonzero(np.abs(word) > 0.1 * np.abs(word).max())
+    assert tokens(model.transcribe(word[loud[0] : loud[-1]], rate=16000, language="en").text, "en") == ["yes"]
+
+
+def test_the_ticks_of_a_clock_are_named_and_not_transcribed(model):
+    time = np.arange(5 * 16000) / 16000
+    ticks = 0.3 * np.exp(-150 * (time % 0.5)) * np.random.default_rng(0).normal(size=len(time))
+    assert model.transcribe(ticks, rate=16000).text == ""
+    assert model.ask("Any idea where this comes from?", ticks, rate=16000) == "clock tick"

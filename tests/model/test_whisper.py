@@ -52,5 +52,5 @@ def test_a_clip_without_speech_is_taught_as_such(network):
     assert head.force(network.encode([sound(0.5)]), [""], [None]).targets.tolist() == [head.no_speech, head.end]
 
 
-def test_only_a_clip_shorter_than_a_second_gets_the_lead(whisper, llm):
-    assert build(whisper, llm, lead=0.2).encode([sound(0.5), sound(1)]).frames == [35, 50]
+def test_only_a_clip_shorter_than_half_a_second_gets_the_lead(whisper, llm):
+    assert build(whisper, llm, lead=0.2).encode([sound(0.4), sound(0.5)]).frames == [30, 25]

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from steermoe.options import Decode
 
 FORMAT = 1
+LED_SECONDS = 0.5
 
 Skill = Literal["draft", "write", "answer"]
 Evidence = Literal["text", "audio"]
@@ -40,7 +41,7 @@ class Architecture(Settings):
     rank: int | None = Field(default=None, ge=1)
     window: bool = False  # pad every clip to the encoder's full window, as stock Whisper does
     tail: float = Field(default=0.0, ge=0)  # seconds of silence after a clip at true length
-    lead: float = Field(default=0.0, ge=0, le=1)  # seconds of silence before a clip shorter than a second
+    lead: float = Field(default=0.0, ge=0, le=1)  # seconds of silence before a clip under LED_SECONDS
     instruction: str = "Transcribe the audio."
 
 

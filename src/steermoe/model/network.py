@@ -14,7 +14,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Gradie
 from steermoe.data.audio import SAMPLE_RATE, Waveform
 from steermoe.errors import SteerMoEError
 from steermoe.model.aligner import Aligner, pool
-from steermoe.model.config import Base, ModelConfig
+from steermoe.model.config import LED_SECONDS, Base, ModelConfig
 from steermoe.model.conformer import Parakeet, W2vBert
 from steermoe.model.encoder import Encoded, Encoder, Head
 from steermoe.model.hub import frozen, pretrained
@@ -90,7 +90,7 @@ class Network:
     def _led(self, clips: Sequence[Waveform]) -> list[Waveform]:
         """A lone word that is cut out tightly sounds like a click, unless some silence comes first."""
         lead = round(self.config.architecture.lead * SAMPLE_RATE)
-        return [np.pad(clip, (lead, 0)) if len(clip) < SAMPLE_RATE else clip for clip in clips]
+        return [np.pad(clip, (lead, 0)) if len(clip) < LED_SECONDS * SAMPLE_RATE else clip for clip in clips]
 
     def pooled(self, encoded: Encoded) -> list[Tensor]:
         """Pool and norm: one (tokens, encoder width) tensor a clip."""

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from steermoe.data.batching import batch_by_size
 from steermoe.data.manifest import Row
 from steermoe.errors import SteerMoEError, naming
+from steermoe.model.config import LED_SECONDS
 from steermoe.model.network import Network
 from steermoe.model.prompts import about
 from steermoe.model.ranks import Ranks
@@ -96,7 +97,7 @@ def label(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) 
             yield clip, None if isinstance(result, SteerMoEError) else result
 
     def key(clip: Clip) -> list[Any]:
-        led = [shape.lead] if clip.seconds < 1 else []
+        led = [shape.lead] if clip.seconds < LED_SECONDS else []
         return [teacher, clip.digest or _place(clip.row), clip.row.language, *led]
 
     shape = network.config.architecture

@@ -18,7 +18,7 @@ StrPath = str | os.PathLike[str]
 Blank = BeforeValidator(lambda value: None if isinstance(value, str) and not value.strip() else value)
 
 
-# Slots, not a pydantic model: a million rows then take a third of the memory.
+# Slots, not a pydantic model: a million rows must fit in memory.
 @with_config(ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False))
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Labels:
@@ -78,7 +78,7 @@ def validator(kind: type[Labels]) -> TypeAdapter[Any]:
 
 def read_manifest(path: StrPath, encoding: str = "utf-8-sig") -> list[Row]:
     """The rows of a manifest, with `audio` resolved against its folder."""
-    folder = os.path.dirname(path)  # noqa: PTH120  pathlib would take a third of the time
+    folder = os.path.dirname(path)  # noqa: PTH120  pathlib is slow for a million
     return [
         replace(row, utt_id=row.id, audio=os.path.join(folder, row.audio))  # noqa: PTH118
         for row in read_rows(path, Row, encoding)

@@ -66,9 +66,10 @@ def llm_scores(
 
 def choose(beam: Sequence[Hypothesis], scores: Sequence[float], weight: float) -> Hypothesis:
     """The best of draft + weight x LLM. The draft is scored per token, so weight 0 keeps its own choice."""
+    words = len(tokens(beam[0].text, None))
 
     def total(found: Hypothesis, score: float) -> float:
-        extra = len(tokens(found.text, None)) - len(tokens(beam[0].text, None))
+        extra = len(tokens(found.text, None)) - words
         refund = WORD_COST * extra if abs(extra) >= PHRASE_WORDS else 0.0
         return found.score * beam[0].length + weight * (score + refund)
 

@@ -26,6 +26,10 @@ def fit_weight(rows: Sequence[Row], readings: Mapping[str, Readings], evidence: 
     return WEIGHTS[best] if errors[best] < errors[0] else 0.0
 
 
+def _errors(rows: Sequence[Row], texts: Mapping[str, str]) -> int:
+    return sum(count_errors(row.text or "", texts[row.id], row.language)[0] for row in rows)
+
+
 def fit_decoding(network: Network, rows: Sequence[Row]) -> dict[str, dict[str, str]]:
     """Settle `network.config`, and return each part's transcripts of `rows`."""
     modes = network.config.modes
@@ -46,5 +50,5 @@ def fit_decoding(network: Network, rows: Sequence[Row]) -> dict[str, dict[str, s
         if gap and gap.interval[1] < 0:
             joint = joint.model_copy(update={"evidence": "audio"})
     configs = [network.config.model_copy(update={"joint": joint, "decode": mode}) for mode in modes]
-    network.config = min(configs, key=lambda config: score_texts(rows, texts[part_name(config)]).errors)
+    network.config = min(configs, key=lambda config: _errors(rows, texts[part_name(config)]))
     return texts

@@ -1,7 +1,9 @@
 import json
+import shutil
 
 import pytest
 import safetensors.torch
+import torch
 from tiny import save_whisper, sound
 
 import steermoe
@@ -54,3 +56,22 @@ def test_a_whisper_checkpoint_without_its_side_files_is_refused(tmp_path, lost):
         path.unlink()
     with pytest.raises(SteerMoEError, match="copy them from"):
         steermoe.load(tmp_path)
+
+
+def test_other_weights_of_the_same_shape_in_a_base_folder_are_refused_by_name(train, whisper, tmp_path):
+    base = shutil.copytree(whisper, tmp_path / "base")
+    folder = train("model", f"model.encoder={base}", "stages.read.steps=0").folder
+    tensors = {name: tensor + 1 for name, tensor in read_tensors(base / "model.safetensors").items()}
+    safetensors.torch.save_file(tensors, base / "model.safetensors", {"format": "pt"})
+    with pytest.raises(SteerMoEError, match="base: holds other weights"):
+        steermoe.load(folder)
+    edit_config(folder, lambda config: config["architecture"]["encoder"].update(revision=None))
+    assert steermoe.load(folder).network.config.modes
+
+
+def test_pickled_weights_are_never_read(whisper, tmp_path):
+    base = shutil.copytree(whisper, tmp_path / "base")
+    torch.save(read_tensors(base / "model.safetensors"), base / "pytorch_model.bin")
+    (base / "model.safetensors").unlink()
+    with pytest.raises(SteerMoEError, match=r"base: .*model\.safetensors"):
+        steermoe.load(base)

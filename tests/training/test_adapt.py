@@ -2,10 +2,13 @@
 
 import pytest
 import torch
-from tiny import Killed, kill_at, weights
+from tiny import Killed, kill_at, sound, weights
 
 import steermoe
 from steermoe import SteerMoEError
+from steermoe.options import DecodeOptions
+from steermoe.recognition.answers import prompts_about
+from steermoe.recognition.pipeline import Turn
 from steermoe.store import WEIGHTS, find_model, read_tensors, save_network
 from steermoe.training import loop, run, updates
 from steermoe.training.recipe import read_recipe
@@ -25,8 +28,8 @@ def start_says(monkeypatch, text):
 
 
 def test_it_starts_from_the_shipped_model_unless_told_otherwise(folder, whisper):
-    assert read_recipe("adapt").model == find_model("default")[0].architecture
-    assert read_recipe("adapt", [f"start={folder}"]).model == find_model(folder)[0].architecture
+    for start, overrides in (("default", []), (folder, [f"start={folder}"])):
+        assert read_recipe("adapt", overrides).model == find_model(start)[0].architecture.model_copy(update={"tail": 1})
     assert read_recipe("adapt", [f"model.encoder={whisper}"]).start is None
 
 
@@ -45,13 +48,28 @@ def test_better_weights_are_kept(adapt, folder, monkeypatch):
     }
 
 
+def test_questions_get_the_audio_tokens_that_they_got_before(train, adapt, monkeypatch):
+    def tokens(trained):
+        network = steermoe.load(trained.folder).network
+        return prompts_about(network, [Turn("a", sound(0.6))], ["What?"], DecodeOptions())[0].audio
+
+    start_says(monkeypatch, lambda row: "wrong " * 999)
+    first = train("first")
+    once = adapt(f"start={first.folder}", name="once")
+    twice = adapt(f"start={once.folder}", name="twice")
+    assert not torch.equal(weights(first)["steering.vectors"], weights(twice)["steering.vectors"])
+    assert torch.equal(tokens(first), tokens(once)) and torch.equal(tokens(first), tokens(twice))
+    assert weights(train("together", f"start={twice.folder}")).keys() == weights(first).keys()
+
+
 def test_worse_weights_are_not_handed_back(adapt, folder, whisper, monkeypatch):
     start_says(monkeypatch, lambda row: row.text)
     for name, setting in (("from", f"start={folder}"), ("anew", f"model.encoder={whisper}")):
         trained = adapt(setting, name=name)
         config, path = find_model(setting.partition("=")[2])
         assert "worse" in trained.summary()
-        assert steermoe.load(trained.folder).network.config == config
+        unpinned = {"architecture": {"encoder": {"revision"}}}
+        assert find_model(trained.folder)[0].model_dump(exclude=unpinned) == config.model_dump(exclude=unpinned)
         torch.testing.assert_close(weights(trained), read_tensors(path) if path else {}, atol=0, rtol=0)
 
 

@@ -17,7 +17,7 @@ def test_a_step_is_that_of_a_router_whose_input_is_centred(network):
     torch.optim.SGD(twin.parameters(), 0.01).step()
 
     steering.gates(0, frames).square().sum().backward()
-    centring.centre_gradient()
+    centring.centre({parameter: parameter.grad for parameter in steering.router.parameters()})
     with centring.centred():
         torch.optim.SGD(steering.router.parameters(), 0.01).step()
     torch.testing.assert_close(steering.gates(0, frames), twin(frames - mean).softmax(-1), atol=1e-4, rtol=0)

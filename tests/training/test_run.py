@@ -146,7 +146,7 @@ def test_a_model_records_what_it_can_do_and_does_it(train, overrides, modes):
     assert isinstance(model.ask("What?", sound(0.3), rate=16000, max_tokens=3), str)
 
 
-@pytest.mark.parametrize("loss", ["head", "window", "features", "llm", "answer", "distill"])
+@pytest.mark.parametrize("loss", ["head", "window", "features", "llm", "ctc", "answer", "distill"])
 def test_each_loss_falls(train, monkeypatch, loss):
     original, values = updates.Updater.step, []
 
@@ -156,7 +156,8 @@ def test_each_loss_falls(train, monkeypatch, loss):
 
     monkeypatch.setattr(updates.Updater, "step", recording)
     stage = f"{{losses: {{{loss}: 1}}, steps: 12, batch_seconds: 99, lr: {{vectors: 0.1, projection: 0.01}}}}"
-    train("model", f"stages={{only: {stage}}}", "augment={}", "data.holdout=0", "data.balance=0", "data.wordings={}")
+    plain = ["augment={}", "data.holdout=0", "data.balance=0", "data.wordings={}"]
+    train("model", f"stages={{only: {stage}}}", "model.pool=1", *plain)
     assert values[-1] < 0.98 * values[0]
 
 

@@ -4,7 +4,7 @@ from tiny import build, sound
 
 from steermoe.training.corpus import Exchange
 from steermoe.training.examples import Example
-from steermoe.training.recipe import Losses, Stage
+from steermoe.training.recipe import Losses, Run, Stage
 from steermoe.training.updates import Updater
 
 STAGE = Stage(losses=dict.fromkeys(Losses.model_fields, 1), clip=1e9)
@@ -16,7 +16,7 @@ BATCH = [
 
 
 def step(network, passes=1):
-    losses = Updater(network, STAGE, None, passes).step(BATCH, 1.0)
+    losses = Updater(network, STAGE, None, Run(accumulate=passes)).step(BATCH, 1.0)
     return losses, {name: parameter.grad for name, parameter in network.aligner.named_parameters()}
 
 

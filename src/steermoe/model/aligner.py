@@ -52,10 +52,11 @@ class Aligner(nn.Module):
         self.steering = Steering(layers, experts, width) if experts else None
         self.projection = projection(width, llm_width, rank) if llm_width else None
         self.lora: LoRA | None = None
+        self.kept: Steering | None = None  # the steering that the projection was trained with, if that has moved since
 
     @property
     def size(self) -> int:
-        return sum(parameter.numel() for parameter in self.parameters())
+        return sum(parameter.numel() for group in self.groups().values() for parameter in group)
 
     def groups(self) -> dict[str, list[nn.Parameter]]:
         """The parameters by the name of their learning rate."""

@@ -59,6 +59,9 @@ class ModelConfig(Settings):
     skills: tuple[Skill, ...] = ()
     decode: Decode = "draft"
     joint: Joint = Joint()
+    # Given where the steering has moved on since the projection was trained. Audio tokens then come
+    # from a kept copy of the earlier steering, with the tail that it had.
+    kept_tail: float | None = Field(default=None, ge=0)
 
     @property
     def modes(self) -> list[Decode]:

@@ -42,6 +42,13 @@ def prefix_search(logprobs: Tensor, blank: int, beam: int) -> list[tuple[Prefix,
     return [(prefix, float(np.logaddexp.reduce(sides))) for prefix, sides in prefixes.items()]
 
 
+def ctc_costs(logprobs: Tensor, frames: Sequence[int], targets: Sequence[Sequence[int]], blank: int) -> Tensor:
+    """For each row of (batch, frames, vocabulary); 0 where the target is too long for its frames."""
+    flat = torch.tensor([token for target in targets for token in target], dtype=torch.long, device=logprobs.device)
+    lengths = torch.tensor(frames), torch.tensor([len(target) for target in targets])
+    return F.ctc_loss(logprobs.transpose(0, 1), flat, *lengths, blank, reduction="none", zero_infinity=True)
+
+
 class CTCHead:
     languages = ("en",)
 
@@ -80,12 +87,8 @@ class CTCHead:
     def costs(
         self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None], stock: Encoded | None
     ) -> tuple[Tensor, Tensor | None]:
-        logprobs, targets = self._logprobs(encoded), [self._tokens(text) for text in texts]
-        frames, lengths = torch.tensor(encoded.frames), torch.tensor([len(target) for target in targets])
-        flat = torch.tensor([token for target in targets for token in target], dtype=torch.long, device=logprobs.device)
-        costs = F.ctc_loss(
-            logprobs.transpose(0, 1), flat, frames, lengths, self.blank, reduction="none", zero_infinity=True
-        )
+        logprobs = self._logprobs(encoded)
+        costs = ctc_costs(logprobs, encoded.frames, [self._tokens(text) for text in texts], self.blank)
         if stock is None:
             return costs, None
         with torch.no_grad():

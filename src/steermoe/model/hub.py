@@ -1,5 +1,6 @@
 """Fetching the frozen base models."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,24 @@ from steermoe.errors import SteerMoEError, first_line, naming
 from steermoe.model.config import Base
 from steermoe.model.placement import Placement
 
+SAMPLES, SAMPLE_BYTES = 64, 4096  # of each weights file in a folder: reading 15 GB whole would slow every start
+
 
 def pinned(base: Base) -> Base:
-    """`base` as it is now, named so that it stays the same: an absolute path, or a commit on the hub."""
+    """`base` named so that it stays the same: by its commit on the hub, or by its absolute path and a digest."""
     if Path(base.id).is_dir():
-        return Base(id=str(Path(base.id).resolve()))
+        return Base(id=str(Path(base.id).resolve()), revision=base.revision or _digest(Path(base.id)))
     return Base(id=base.id, revision=hub_file(base, "config.json").parent.name)
+
+
+def _digest(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(folder.glob("*.safetensors")):
+        with naming(path), path.open("rb") as file:
+            for sample in range(SAMPLES):
+                file.seek(path.stat().st_size * sample // SAMPLES)
+                digest.update(file.read(SAMPLE_BYTES))
+    return digest.hexdigest()[:16]
 
 
 def hub_file(base: Base, name: str) -> Path:
@@ -39,6 +52,11 @@ def pretrained(loader: Any, base: Base, **options: Any) -> Any:
 @torch.inference_mode(False)  # gradients must be able to pass through, wherever it is first needed
 def frozen(loader: Any, base: Base, placement: Placement) -> Any:
     """Load weights that never train. Only safetensors are read, so nothing is unpickled."""
+    if base.revision and Path(base.id).is_dir() and base.revision != _digest(Path(base.id)):
+        raise SteerMoEError(
+            f"{base.id}: holds other weights than the aligner was trained for; "
+            "if they were only saved again, set their `revision` to null in steermoe.json"
+        )
     if placement.device.type == "meta":  # the shapes alone, which a dry run gets without downloading weights
         with placement.device:
             model = loader.from_config(pretrained(AutoConfig, base), dtype=placement.dtype)

@@ -1,5 +1,6 @@
 """SteerMoE: a frozen encoder and a frozen LLM, joined by the aligner."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -43,6 +44,8 @@ class Network:
         self.aligner = Aligner(len(self.encoder.blocks), self.encoder.width, shape.experts, llm_width, shape.rank)
         if shape.lora:
             self.aligner.lora = LoRA(self.encoder.blocks, shape.lora)
+        if config.kept_tail is not None:
+            self.aligner.kept = copy.deepcopy(self.aligner.steering)
         self.aligner.to(placement.device)
         self.tail = self.encoder.stock_tail if shape.window else shape.tail
 
@@ -81,6 +84,12 @@ class Network:
 
     def encode(self, clips: Sequence[Waveform]) -> Encoded:
         return self.encoder.encode(self._led(clips), self.tail, self.aligner.steering)
+
+    def encode_kept(self, clips: Sequence[Waveform]) -> Encoded:
+        """As the encoder was when the projection was trained."""
+        assert self.config.kept_tail is not None
+        tail = self.tail if self.config.architecture.window else self.config.kept_tail
+        return self.encoder.encode(self._led(clips), tail, self.aligner.kept)
 
     def encode_stock(self, clips: Sequence[Waveform]) -> Encoded:
         """The encoder as it was published, unsteered and with its own padding: the teacher."""

@@ -1,10 +1,12 @@
 """The processes of a distributed launch. Every method must be called by all of them; alone, each is trivial."""
 
+import atexit
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -50,7 +52,7 @@ class Ranks:
             outcome[0] = work() if self.is_first else None
         except SteerMoEError as error:
             outcome[0] = error
-        dist.broadcast_object_list(outcome)
+        dist.broadcast_object_list(outcome, group=_group())
         if isinstance(outcome[0], SteerMoEError):
             raise outcome[0]
         return outcome[0]
@@ -58,19 +60,35 @@ class Ranks:
     def sum(self, tensor: Tensor) -> Tensor:
         """In place."""
         if self.count > 1:
-            dist.all_reduce(tensor)
+            dist.all_reduce(tensor, group=_group())
         return tensor
 
     def agree(self, tensors: Iterable[Tensor]) -> None:
         """Give `tensors` the first rank's values, since two GPUs may round differently."""
         for tensor in tensors if self.count > 1 else ():
-            dist.broadcast(tensor.data, 0)
+            dist.broadcast(tensor.data, 0, _group())
 
     def _gather(self, value: T) -> list[T]:
         values = [value] * self.count
         if self.count > 1:
-            dist.all_gather_object(values, value)
+            dist.all_gather_object(values, value, _group())
         return values
+
+
+@cache
+def _group() -> Any:
+    """A group's threads abort the process if they are still letting go of tensors when Python ends.
+
+    They stop with the last reference to their group, and parts of torch never let go of the default one.
+    """
+    atexit.register(_leave)
+    return dist.new_group(timeout=PATIENCE)
+
+
+def _leave() -> None:
+    _group.cache_clear()
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def join_ranks(device: str) -> Ranks:

@@ -38,12 +38,14 @@ def prompts_about(
     network: Network, turns: Sequence[Turn], questions: Sequence[str], options: DecodeOptions
 ) -> list[Prompt]:
     """For each turn: its audio tokens, its words where it has speech, and the question."""
-    chat = network.llm.chat
-    encoded = network.encode([turn.samples for turn in turns])
+    chat, clips = network.llm.chat, [turn.samples for turn in turns]
+    encoded = network.encode(clips)
     words = [""] * len(turns)
     if network.config.modes:
         found = decode(network, turns, encoded, decode_mode(network, options), options.beam)
         words = [best.text for best, _ in found]
+    if network.aligner.kept is not None:
+        encoded = network.encode_kept(clips)
     audio = network.audio_tokens(encoded) if network.config.llm_hears else [None] * len(turns)
     return [
         chat.prompt(about(text, question), tokens)

@@ -32,9 +32,11 @@ def build_network(recipe: Recipe, placement: Placement) -> Network:
     if recipe.through_llm and not inherited.llm_hears:
         network.scale_projection(recipe.token_scale)
     if weights := start_weights(recipe):
-        tensors = read_tensors(weights)
-        if not inherited.llm_hears:
-            tensors = _part(tensors, projection=False) | _part(network.aligner.state_dict(), projection=True)
+        theirs = read_tensors(weights)
+        tensors = _part(theirs, "steering") | _part(theirs, "lora")
+        tensors |= _part(theirs if inherited.llm_hears else network.aligner.state_dict(), "projection")
+        if network.aligner.kept is not None:
+            tensors |= _part(theirs, "kept") or _part(theirs, "steering", renamed="kept")
         load_tensors(network, tensors, weights)
     if recipe.run.checkpointing:
         network.recompute_activations(llm=recipe.through_llm)
@@ -56,8 +58,8 @@ def _pinned(shape: Architecture) -> Architecture:
     return shape.model_copy(update={"encoder": pinned(shape.encoder), "llm": shape.llm and pinned(shape.llm)})
 
 
-def _part(tensors: dict[str, torch.Tensor], projection: bool) -> dict[str, torch.Tensor]:
-    return {name: tensor for name, tensor in tensors.items() if name.startswith("projection") == projection}
+def _part(tensors: dict[str, torch.Tensor], part: str, renamed: str | None = None) -> dict[str, torch.Tensor]:
+    return {name.replace(part, renamed or part, 1): tensor for name, tensor in tensors.items() if name.startswith(part)}
 
 
 def _inherited(recipe: Recipe, shape: Architecture) -> ModelConfig:
@@ -75,7 +77,8 @@ def _inherited(recipe: Recipe, shape: Architecture) -> ModelConfig:
         return ModelConfig(architecture=shape)
     skills = set(config.skills) & {"draft"} if differing & set(PROJECTION_KEYS) else set(config.skills)
     joint = Joint(text=0 if "llm" in differing else config.joint.text)
-    return ModelConfig(architecture=shape, skills=tuple(skills), joint=joint)
+    tail = theirs.tail if config.kept_tail is None else config.kept_tail
+    return ModelConfig(architecture=shape, skills=tuple(skills), joint=joint, kept_tail=tail)
 
 
 def _trained(recipe: Recipe, inherited: ModelConfig) -> ModelConfig:
@@ -89,4 +92,12 @@ def _trained(recipe: Recipe, inherited: ModelConfig) -> ModelConfig:
             skills &= {"write", "answer"} if stage.losses.through_llm else set()
             joint = Joint()
         skills |= stage.losses.skills
-    return ModelConfig(architecture=shape, skills=tuple(sorted(skills)), joint=joint)
+    # Questions are worth a second pass through the encoder, so for them the start's steering is kept.
+    keeps = "answer" in inherited.skills and not recipe.through_llm and not shape.lora
+    config = ModelConfig(
+        architecture=shape,
+        skills=tuple(sorted(skills | {"answer"} if keeps else skills)),
+        joint=joint,
+        kept_tail=inherited.kept_tail if keeps else None,
+    )
+    return config.model_copy(update={"decode": next(iter(config.modes), config.decode)})

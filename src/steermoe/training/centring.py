@@ -5,8 +5,9 @@ picks the same few experts and the mixture decays into one constant shift. With 
 `W h + b = W (h - m) + c` where `c = b + W m`. The optimiser works on `W` and `c`; the model keeps `W` and `b`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -46,10 +47,8 @@ class Centring:
         weight *= SPREAD / logits.abs().flatten(1).median(1).values[:, None, None].clamp(min=1e-6)
         self.router.bias.copy_(-self._offset())
 
-    @torch.no_grad()
-    def centre_gradient(self) -> None:
-        if self.router.weight.grad is not None and self.router.bias.grad is not None:
-            self.router.weight.grad -= self.router.bias.grad[:, None] * self.means
+    def centre(self, gradients: Mapping[Any, Tensor]) -> None:
+        gradients[self.router.weight].sub_(gradients[self.router.bias][:, None] * self.means)
 
     @contextmanager
     def centred(self) -> Iterator[None]:

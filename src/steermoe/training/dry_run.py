@@ -54,6 +54,7 @@ def estimate(network: Network, recipe: Recipe, clips: int, held_out: int) -> Est
             llm = network.llm.model.config.get_text_config()
             positions = frames / shape.pool + 2 * words  # the instruction is about as long as the target
             peak += positions * kept(llm.num_hidden_layers, LLM_ACTIVATIONS) * llm.hidden_size * value
-            peak += words * llm.vocab_size * 3 * 4  # float32 logits, their softmax and its gradient
+            predictions = words + (frames / shape.pool if stage.losses.ctc else 0)
+            peak += predictions * llm.vocab_size * 3 * 4  # float32 logits, their softmax and its gradient
         peaks.append(peak)
     return Estimate(clips, held_out, trainable, frozen, frozen * value + trainable * 4 * 4, int(max(peaks)))

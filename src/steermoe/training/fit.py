@@ -33,10 +33,7 @@ def _errors(rows: Sequence[Row], texts: Mapping[str, str]) -> int:
 def fit_decoding(network: Network, rows: Sequence[Row]) -> dict[str, dict[str, str]]:
     """Settle `network.config`, and return each part's transcripts of `rows`."""
     modes = network.config.modes
-    if not modes:
-        return {}
-    network.config = network.config.model_copy(update={"decode": modes[0]})
-    if not rows:
+    if not modes or not rows:
         return {}
     readings = read_all_ways(network, rows, DecodeOptions())
     # A weight that came with an unchanged draft is better founded than one from a few more clips.

@@ -13,7 +13,7 @@ from statistics import fmean
 from steermoe.errors import SteerMoEError
 from steermoe.model.network import Network
 from steermoe.progress import track
-from steermoe.store import load_tensors
+from steermoe.store import load_tensors, save_network
 from steermoe.training.build import start_weights
 from steermoe.training.centring import Centring
 from steermoe.training.checkpoint import Checkpoint, State
@@ -37,6 +37,16 @@ def rate_factor(step: int, steps: int, warmup: float) -> float:
     if step < rising:
         return (step + 1) / rising
     return (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
+
+
+def count_steps(stage: Stage, epoch: Iterable[object]) -> int:
+    """The lesser of its `steps` and its `epochs`. Of a huge epoch, no more batches are planned than that takes."""
+    if stage.steps and not stage.epochs:
+        return stage.steps
+    epochs = stage.epochs or 1
+    enough = stage.steps and math.ceil(stage.steps / epochs)
+    steps = math.ceil(epochs * sum(1 for _ in islice(epoch, enough)))
+    return min(steps, stage.steps or steps)
 
 
 def _listed(losses: Mapping[str, float]) -> str:
@@ -84,15 +94,15 @@ class Trainer:
         def batches(start: int, stop: int) -> Iterator[list[Plan]]:
             return islice(chain.from_iterable(epochs()), start, stop)
 
-        steps = stage.steps or math.ceil(stage.epochs * sum(1 for _ in next(epochs())))
+        steps = count_steps(stage, next(epochs()))
         if stage.probe and not done:
             probed = track(self._render(batches(0, stage.probe), changes), "Probing", stage.probe)
             fit_projection(self.network, probed, self.recipe.token_scale)
         ranks = self.network.placement.ranks
         ranks.agree(self.network.aligner.parameters())
-        updater = Updater(self.network, stage, self._centring, run.accumulate)
+        updater = Updater(self.network, stage, self._centring, run)
         if done:
-            updater.restore(state.optimizer)
+            updater.engine.restore(state.optimizer)
         log.info("%s: %d steps%s", name, steps, f", resuming after step {done}" if done else "")
 
         history: dict[str, list[float]] = defaultdict(list)
@@ -122,11 +132,14 @@ class Trainer:
                     *map(_listed, (train, valid)),
                 )
                 self.report({f"{name}/valid/{loss}": value for loss, value in valid.items()}, state.earlier + step)
+                if run.snapshots:
+                    self._snapshot(f"{name}-{step}")
                 if stage.patience and valid and self._out_of_patience(stage, state, valid):
                     log.info("%s: stopping, as the last %d validations were no better", name, state.waited)
                     break
             if step % run.save_every == 0 and step < steps and not skips:
-                self._save(replace(state, step=step, optimizer=updater.state()))
+                self._save(replace(state, step=step, optimizer=updater.engine.state()))
+        updater.engine.close()
         if state.best:
             self.network.aligner.load_state_dict(state.best)
         return state.earlier + steps
@@ -143,6 +156,10 @@ class Trainer:
     def _save(self, state: State) -> None:
         state.aligner = self.network.aligner.state_dict()
         self.network.placement.ranks.first(lambda: self.checkpoint.save(state))
+
+    def _snapshot(self, name: str) -> None:
+        folder, card = self.checkpoint.path.parent / name, f"# A steermoe model\n\nA snapshot of a run, at {name}.\n"
+        self.network.placement.ranks.first(lambda: save_network(self.network, folder, card))
 
     def _validate(self, updater: Updater) -> dict[str, float]:
         if not self.valid:

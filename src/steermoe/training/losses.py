@@ -11,7 +11,9 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
+from steermoe.model.ctc_head import ctc_costs
 from steermoe.model.encoder import Encoded, length_mask
 from steermoe.model.network import Network
 from steermoe.model.prompts import about
@@ -33,6 +35,8 @@ def count_targets(network: Network, batch: Sequence[Example], weights: Losses) -
     counts = Counter(features=sum(_frames(network, example.seconds) for example in batch))
     if weights.head or weights.window:
         counts["head"] = counts["window"] = sum(network.head.targets(example.text) for example in batch)
+    if weights.ctc:
+        counts["ctc"] = sum(max(1, len(target)) for target in _spelt(network, batch)[0])
     for reply in _replies(network, batch, weights):
         counts[reply.loss] += len(reply.target)
     return counts
@@ -53,6 +57,8 @@ def compute_losses(network: Network, batch: Sequence[Example], weights: Losses) 
         )
     if stock is not None:
         terms["features"] = _feature_distance(network, encoded, stock)
+    if weights.ctc:
+        terms["ctc"] = _against_embeddings(network, batch, encoded)
     if replies := list(_replies(network, batch, weights)):
         terms |= _through_llm(network, replies, encoded)
     return {name: costs.sum() for name, costs in terms.items() if getattr(weights, name) and costs is not None}
@@ -68,6 +74,20 @@ def _feature_distance(network: Network, encoded: Encoded, stock: Encoded) -> Ten
     own = own[:, : stock.hidden.shape[1]]
     ours, theirs = (network.encoder.norm(side.hidden[:, : own.shape[1]]).float() for side in (encoded, stock))
     return (ours - theirs).square().mean(-1)[own]
+
+
+def _spelt(network: Network, batch: Sequence[Example]) -> tuple[list[list[int]], int]:
+    """The transcripts in the LLM's tokens, and CTC's blank: a space, which the LLM reads past."""
+    chat = network.llm.chat
+    blank = chat.target(" ")[0]
+    return [[token for token in chat.target(" " + example.text)[:-1] if token != blank] for example in batch], blank
+
+
+def _against_embeddings(network: Network, batch: Sequence[Example], encoded: Encoded) -> Tensor:
+    """CTC with the LLM's embeddings as its layer, so it adds no weights and needs no pass through the LLM."""
+    audio, embeddings = network.audio_tokens(encoded), network.llm.model.get_input_embeddings().weight
+    logits = F.linear(pad_sequence(audio, batch_first=True).to(embeddings), embeddings)
+    return ctc_costs(logits.float().log_softmax(-1), [len(clip) for clip in audio], *_spelt(network, batch))
 
 
 def _replies(network: Network, batch: Sequence[Example], weights: Losses) -> Iterator[_Reply]:

@@ -1,5 +1,6 @@
 """Recipes: validated YAML that says what to build, from what, in which stages."""
 
+import os
 from collections.abc import Sequence
 from functools import reduce
 from importlib.resources import files
@@ -54,18 +55,19 @@ class Losses(Settings):
     window: Weight = 0.0  # the head's predictions against those that it makes from the stock encoder
     features: Weight = 0.0  # the encoder's output against the stock encoder's
     llm: Weight = 0.0  # the transcript, through the LLM
+    ctc: Weight = 0.0  # the transcript, from each audio token's likeness to the LLM's embeddings
     answer: Weight = 0.0  # a row's answer, through the LLM
     distill: Weight = 0.0  # the LLM's own answer to the transcript
 
     @property
     def through_llm(self) -> bool:
-        return bool(self.llm or self.answer or self.distill)
+        return bool(self.llm or self.ctc or self.answer or self.distill)
 
     @property
     def skills(self) -> set[Skill]:
         taught: dict[Skill, float] = {
             "draft": self.head + self.window + self.features,
-            "write": self.llm,
+            "write": self.llm + self.ctc,
             "answer": self.answer + self.distill,
         }
         return {skill for skill, weight in taught.items() if weight}
@@ -88,8 +90,8 @@ class Rates(Settings):
 class Stage(Settings):
     losses: Losses
     lr: Rates = Rates()
-    steps: int | None = Field(default=None, ge=0)  # overrides `epochs`; 0 skips the stage
-    epochs: float = Field(default=1.0, gt=0)
+    steps: int | None = Field(default=None, ge=0)  # 0 skips the stage
+    epochs: float | None = Field(default=None, gt=0)  # whichever ends first; with neither, one epoch
     batch_seconds: float = Field(default=60.0, gt=0)
     answers: float | None = Field(default=None, ge=0, lt=1)  # the share of examples that have a question
     augment: Augment | None = None  # in place of the recipe's
@@ -119,9 +121,11 @@ class Run(Settings):
     workers: int = Field(default=0, ge=0)  # processes that decode and augment audio
     accumulate: int = Field(default=1, ge=1)  # passes that a rank splits its share of a batch into
     checkpointing: bool = False  # of gradients: recompute activations instead of keeping them
+    engine: Literal["ddp", "zero2"] = "zero2" if os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true" else "ddp"
     trackers: list[str] = []
     validate_every: int = Field(default=500, ge=1)  # steps
     save_every: int = Field(default=50, ge=1)  # steps
+    snapshots: bool = False  # keep the model of each validation
     cache: str | None = None  # the teachers' outputs; by default in the output folder
 
 

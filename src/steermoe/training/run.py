@@ -25,6 +25,7 @@ from steermoe.training.card import model_card, unchanged_card
 from steermoe.training.checkpoint import Checkpoint
 from steermoe.training.corpus import Clip, read_corpus
 from steermoe.training.dry_run import Estimate, estimate
+from steermoe.training.engines import check_engine
 from steermoe.training.fit import fit_decoding
 from steermoe.training.loop import Trainer
 from steermoe.training.recipe import Recipe, read_recipe
@@ -78,6 +79,7 @@ def train(
     ranks = placement.ranks
     ranks.first(lambda: _check_folder(folder))
     check_trackers(settings.run.trackers)
+    check_engine(settings.run.engine, ranks)
 
     network = build_network(settings, placement)
     clips, held = read_corpus(network, settings)

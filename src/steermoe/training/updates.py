@@ -1,10 +1,5 @@
-"""One update of the aligner, from a batch that is split among ranks and passes.
+"""One update of the aligner, from a batch that is split among ranks and passes."""
 
-The ranks are data-parallel. The aligner is a few megabytes, so its gradients are summed in one
-exchange, and a rank whose share of a batch is empty simply adds zeros.
-"""
-
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 
@@ -13,45 +8,46 @@ from torch import Tensor
 
 from steermoe.model.network import Network
 from steermoe.training.centring import Centring
+from steermoe.training.engines import ENGINES
 from steermoe.training.examples import Example
 from steermoe.training.losses import compute_losses, count_targets
-from steermoe.training.recipe import Stage
+from steermoe.training.recipe import Run, Stage
 
 
 class Updater:
-    def __init__(self, network: Network, stage: Stage, centring: Centring | None, passes: int) -> None:
-        self.network, self.stage, self.passes = network, stage, passes
+    def __init__(self, network: Network, stage: Stage, centring: Centring | None, run: Run) -> None:
+        self.network, self.stage, self.passes = network, stage, run.accumulate
         self.centring = centring if stage.lr.router else None
         self.weights = {name: weight for name, weight in stage.losses if weight}
         groups = []
         for name, parameters in network.aligner.groups().items():
             for parameter in parameters:
                 parameter.requires_grad_(stage.rate(name) > 0)
-                parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
-            groups.append({"params": parameters, "peak": stage.rate(name)})
-        self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=stage.weight_decay)
+            if stage.rate(name):
+                groups.append((parameters, stage.rate(name)))
+        self.engine = ENGINES[run.engine](groups, stage, network.placement.ranks)
 
     def step(self, share: Sequence[Example], rate_factor: float) -> dict[str, float] | None:
         """Returns the batch's losses; or None, with nothing changed, if it is unreadable or they are not finite."""
-        self.optimizer.zero_grad(set_to_none=False)
+        parameters = self.engine.parameters
+        gradients = {parameter: torch.zeros_like(parameter) for parameter in parameters}
         sums, counts = self._zeros(), self._total(self._counts(share))
-        examples = self._total(sums.new_tensor(len(share)))
         factors = counts.new_tensor(list(self.weights.values())) / counts.clamp(min=1)
         for first in range(min(self.passes, len(share))):
             losses = self._losses(share[first :: self.passes])
             if losses.requires_grad:
-                (losses @ factors).backward()
+                parts = torch.autograd.grad(losses @ factors, parameters, materialize_grads=True)
+                for gradient, part in zip(gradients.values(), parts, strict=True):
+                    gradient += part
             sums += losses.detach()
-        self._sum_gradients()
         if self.centring:
-            self.centring.centre_gradient()
-        norm = torch.nn.utils.clip_grad_norm_(self.network.aligner.parameters(), self.stage.clip)
+            self.centring.centre(gradients)
+        norm = self._total(torch.nn.utils.get_total_norm(gradients.values()))
+        examples = self._total(sums.new_tensor(len(share)))
         if not (self._total(sums).sum() + norm).isfinite() or not examples:
             return None
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["peak"] * rate_factor
         with self.centring.centred() if self.centring else nullcontext():
-            self.optimizer.step()
+            self.engine.step(list(gradients.values()), rate_factor)
         return self._means(sums, counts)
 
     @torch.no_grad()
@@ -62,17 +58,6 @@ class Updater:
             sums += self._losses(batch)
             counts += self._counts(batch)
         return self._means(self._total(sums), self._total(counts))
-
-    def state(self) -> dict[str, Tensor]:
-        states = self.optimizer.state_dict()["state"].items()
-        return {f"{index}/{name}": tensor for index, state in states for name, tensor in state.items()}
-
-    def restore(self, tensors: dict[str, Tensor]) -> None:
-        states: dict[int, dict[str, Tensor]] = defaultdict(dict)
-        for key, tensor in tensors.items():
-            index, name = key.split("/")
-            states[int(index)][name] = tensor
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": states})
 
     # Losses and their counts are vectors in the order of `weights`, so that ranks can add them.
 
@@ -93,9 +78,3 @@ class Updater:
 
     def _total(self, tensor: Tensor) -> Tensor:
         return self.network.placement.ranks.sum(tensor)
-
-    def _sum_gradients(self) -> None:
-        gradients = [p.grad for p in self.network.aligner.parameters() if p.grad is not None]
-        summed = self._total(torch.nn.utils.parameters_to_vector(gradients))
-        for gradient, part in zip(gradients, summed.split([g.numel() for g in gradients]), strict=True):
-            gradient.copy_(part.view_as(gradient))

@@ -8,5 +8,5 @@ augment:
 stages:
   align:
     lr: {lora: 5e-3}
-    steps: 200
+    steps: 170
     batch_seconds: 18

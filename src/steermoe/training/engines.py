@@ -76,6 +76,9 @@ class Zero2(DataParallel):
         weights = nn.ParameterList(self.parameters)
         self.engine: Any = deepspeed.initialize(model=weights, optimizer=self.optimizer, config=config)[0]
         self.slices = deepspeed.utils
+        # DeepSpeed looks for every group's moments just once, after the first group's first step.
+        for (own,) in (group["params"] for group in self.optimizer.param_groups):
+            self.optimizer.state[own] = {"step": torch.tensor(0.0)} | {name: torch.zeros_like(own) for name in MOMENTS}
 
     def _update(self, gradients: Sequence[Tensor]) -> None:
         for parameter in self.parameters:  # DeepSpeed steps its own copy, and centring has just moved a bias
@@ -94,7 +97,7 @@ class Zero2(DataParallel):
         return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        self.step([torch.zeros_like(parameter) for parameter in self.parameters], 0)  # only a step makes the slices
+        self.step([torch.zeros_like(parameter) for parameter in self.parameters], 0)  # moves nothing
         for state in self.optimizer.state.values():
             state["step"].copy_(tensors["0/step"])
         for index, parameter in enumerate(self.parameters):

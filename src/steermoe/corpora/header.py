@@ -24,7 +24,7 @@ def read_header(path: str, content: bytes | None = None) -> Header:
         try:
             with Path(path).open("rb") if content is None else io.BytesIO(content) as file:
                 check_whole(file)
-                with av.open(file, "r", options=options, metadata_errors="ignore") as media:
+                with av.open(file, "r", options=options) as media:
                     if not media.streams.audio:
                         raise ValueError("has no audio track")
                     stream = media.streams.audio[0]
@@ -34,7 +34,7 @@ def read_header(path: str, content: bytes | None = None) -> Header:
                     ticks = ticks or sum(packet.duration or 0 for packet in media.demux(stream))
                     if not ticks:
                         raise ValueError("has no samples")
-                    return Header(float(ticks * (stream.time_base or 0)), stream.channels)
+                    return Header(float(ticks * (stream.time_base or 0)), stream.layout.nb_channels)
         except av.FFmpegError as error:
             raise SteerMoEError(f"{path}: is not audio, or is damaged or cut off ({error.strerror})") from error
         except ValueError as error:

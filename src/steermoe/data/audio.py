@@ -68,7 +68,7 @@ def _decode(file: BinaryIO, span: Span, limit: float) -> Waveform:
     check_whole(file)
     try:
         # With no protocol allowed, a playlist cannot make FFmpeg open anything but these bytes.
-        with av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore") as media:
+        with av.open(file, "r", options={"protocol_whitelist": "none"}) as media:
             if not media.streams.audio:
                 raise ValueError("has no audio track")
             stream = media.streams.audio[0]

@@ -24,8 +24,15 @@ class Placement:
         return max(1.0, torch.cuda.get_device_properties(self.device).total_memory / 12e9)
 
 
+def _has_bfloat16(device: torch.device) -> bool:
+    """In hardware: emulated, it is slower than float32."""
+    if device.type == "cpu":
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
 def choose_placement(device: str = "auto", dtype: Precision = "auto", distributed: bool = False) -> Placement:
-    """An accelerator if there is one; bfloat16 on GPUs that have it, else float32.
+    """An accelerator if there is one; bfloat16 where the device has it, else float32.
 
     `distributed` joins the other processes of a launch, if there is one.
     """
@@ -42,6 +49,5 @@ def choose_placement(device: str = "auto", dtype: Precision = "auto", distribute
         # cuDNN's attention plans anew for each shape, and at true length no two batches have the same.
         torch.backends.cuda.enable_cudnn_sdp(False)
     if dtype == "auto":
-        native = chosen.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        dtype = "bfloat16" if native else "float32"
+        dtype = "bfloat16" if _has_bfloat16(chosen) else "float32"
     return Placement(chosen, getattr(torch, dtype), ranks)

@@ -4,6 +4,8 @@ from hypothesis import settings
 from tiny import build, encode, save_conformer, save_llm, save_whisper, sound, write_lines
 
 import steermoe
+from steermoe.model.context import Neighbour
+from steermoe.recognition import neighbours
 from steermoe.store import save_network
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -26,9 +28,23 @@ def llm(tmp_path_factory):
     return save_llm(tmp_path_factory.mktemp("llm"), "llama")
 
 
+@pytest.fixture(scope="session")
+def model():
+    """The shipped one."""
+    return steermoe.load(dtype="float32")
+
+
 @pytest.fixture
 def network(whisper, llm):
     return build(whisper, llm)
+
+
+@pytest.fixture
+def trusting(monkeypatch):
+    """A random model loops and is sure of nothing, so that no turn would have any context."""
+    monkeypatch.setattr(
+        neighbours, "as_neighbour", lambda heard: Neighbour(f"Heard {heard.turn.id}.", id=heard.turn.id)
+    )
 
 
 @pytest.fixture
@@ -70,6 +86,7 @@ def recipe(whisper, llm, tmp_path):
 @pytest.fixture
 def train(recipe, manifest, tmp_path):
     def start(name, *overrides, **options):
-        return steermoe.train(recipe, manifest, output=tmp_path / name, overrides=overrides, device="cpu", **options)
+        options = {"device": "cpu", "dtype": "float32"} | options
+        return steermoe.train(recipe, manifest, output=tmp_path / name, overrides=overrides, **options)
 
     return start

@@ -1,12 +1,14 @@
 import json
 import logging
+import os
 import subprocess
 import sys
 
 import pytest
-from tiny import encode, sound, write_lines
+from tiny import Killed, encode, kill_at, sound, write_lines
 
 from steermoe import cli
+from steermoe.options import DecodeOptions
 
 
 @pytest.fixture
@@ -54,11 +56,10 @@ def test_a_manifest_gives_a_line_a_row_whatever_its_text_says(call, folder, mani
         (b"", "is empty"),
         (encode(sound(2))[:9000], "cut off"),
         (b"Dear diary,\n" * 99, "not audio"),
-        (encode(sound(31)), "longer than"),
         ("folder", "Is a directory"),
         (None, "No such file"),
     ],
-    ids=["empty", "cut off", "not audio", "too long", "folder", "missing"],
+    ids=["empty", "cut off", "not audio", "folder", "missing"],
 )
 @pytest.mark.parametrize("command", [["transcribe"], ["ask", "Why?", "--audio"]])
 def test_a_broken_file_is_one_line_with_its_name_and_the_cause(call, folder, tmp_path, command, content, cause):
@@ -78,7 +79,7 @@ def test_inputs_of_one_name_get_a_file_each_and_a_broken_one_stops_nothing(call,
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(b"" if "broken" in name else encode(sound(0.4, seed)))
     status, _, err = call("transcribe", *names, "--model", folder, "--output-dir", "out", "--format", "json")
-    written = {path.name: json.loads(path.read_bytes())["utt_id"] for path in (tmp_path / "out").iterdir()}
+    written = {path.name: json.loads(path.read_bytes())["utt_id"] for path in (tmp_path / "out").glob("*.json")}
     assert written == {"x.json": "a/x.wav", "x-2.json": "b/x.wav", "x-3.json": "a/x.mp3"}
     assert (status, err.count("error:")) == (1, 1)
 
@@ -97,7 +98,7 @@ def test_train_evaluate_score_and_ask(call, recipe, manifest, tmp_path):
     status, out, _ = call("evaluate", manifest, "--model", "m", "--output", "report", "--parts", "--beam", 2)
     report = json.loads((tmp_path / "report/report.json").read_bytes())
     assert (status, report["rows"], report["accuracy"]) == (0, 10, 0)
-    assert list(report["parts"]) == ["draft", "draft + text", "draft + audio", "draft + other audio", "llm"]
+    assert list(report["parts"])[:5] == ["draft", "draft + text", "draft + audio", "draft + other audio", "llm"]
     assert f"{report['error_rate']:.2%}" in out
     scored = json.loads(call("score", manifest, "report/hypotheses.jsonl", "--json")[1])
     assert scored["error_rate"] == report["error_rate"]
@@ -123,3 +124,44 @@ def test_other_mistakes_are_one_line(call, arguments, message):
     status, _, err = call(*arguments)
     (line,) = err.splitlines()
     assert status == 1 and message in line
+
+
+def test_a_rerun_skips_what_is_finished_unless_it_has_changed(call, folder, manifest, tmp_path, monkeypatch):
+    command = ["transcribe", ".", "--model", folder, "--output-dir", "out", "--format", "srt", "--beam", 1]
+    with monkeypatch.context() as patch:
+        kill_at(patch, os, "fsync", 5)
+        with pytest.raises(Killed):
+            call(*command)
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [".steermoe", "0.srt", "1.srt"]
+    assert call(*command)[2].count("already in") == 2
+    assert len(list((tmp_path / "out").glob("*.srt"))) == 12
+    (tmp_path / "3.wav").write_bytes(encode(sound(1)))
+    (tmp_path / "out/4.srt").unlink()
+    assert call(*command)[2].count("already in") == 10
+    assert (tmp_path / "out/3-2.srt").exists() and (tmp_path / "out/4.srt").exists()
+
+
+@pytest.mark.parametrize("name", ["turns.rttm", "turns.jsonl"])
+def test_turns_that_are_given_keep_their_times_and_speakers(call, folder, tmp_path, name):
+    (tmp_path / "call.wav").write_bytes(encode(sound(3)))
+    turns = [(2.0, 0.5, "Bo"), (0.5, 0.25, "Al")]
+    (tmp_path / "turns.rttm").write_text("".join("SPEAKER call 1 {} {} <NA> <NA> {}\n".format(*turn) for turn in turns))
+    write_lines(
+        tmp_path / "turns.jsonl", [{"audio": "call.wav", "start": s, "duration": d, "speaker": n} for s, d, n in turns]
+    )
+    found = json.loads(call("transcribe", "call.wav", "--turns", name, "--model", folder, "--format", "json")[1])
+    assert [(s["start"], s["end"], s["speaker"]) for s in found["segments"]] == [(0.5, 0.75, "Al"), (2, 2.5, "Bo")]
+
+
+def test_keywords_come_from_options_and_from_a_file(tmp_path):
+    (tmp_path / "names.txt").write_bytes("\ufeffZoë\r\n\r\n New  York \r\n".encode())
+    assert DecodeOptions(keywords=cli._keywords(["Al"], tmp_path / "names.txt", "utf-8-sig")).keywords == (
+        "Al",
+        "Zoë",
+        "New York",
+    )
+
+
+def test_inspect_draws_the_masks(call, folder, tmp_path):
+    assert call("inspect", "--model", folder, "--masks", "masks.png")[0] == 0
+    assert (tmp_path / "masks.png").read_bytes().startswith(b"\x89PNG")

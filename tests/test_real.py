@@ -1,34 +1,24 @@
 """The shipped model, and stock Whisper, with real weights on the samples."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from tiny import SAMPLES, sample
 from transformers import WhisperProcessor
 
 import steermoe
-from steermoe.data.audio import read_audio
 from steermoe.data.normalize import tokens
 from steermoe.model.search import token_budget
 from steermoe.options import DecodeOptions
-from steermoe.recognition.pipeline import Turn, recognize
+from steermoe.recognition.pipeline import recognize
+from steermoe.recognition.turns import Turn
 from steermoe.store import SHIPPED
 
 pytestmark = pytest.mark.real
 
-SAMPLES = Path(__file__).parents[1] / "samples"
 WORDS = dict(re.findall(r"\| `(\w+)\.opus` \| (.*) \|", (SAMPLES / "README.md").read_text()))
-
-
-def sample(name):
-    return read_audio(SAMPLES / f"{name}.opus", 30)
-
-
-@pytest.fixture(scope="module")
-def model():
-    return steermoe.load(dtype="float32")
 
 
 @pytest.mark.parametrize("name", ["meeting", "order", "question", "yes", "no"])
@@ -85,7 +75,7 @@ def test_without_audio_it_is_the_stock_llm(model):
 
 @pytest.mark.parametrize("beam", [1, 5])
 def test_a_plain_whisper_says_what_transformers_makes_it_say(beam):
-    stock, clip = steermoe.load("openai/whisper-tiny", device="cpu"), sample("meeting")
+    stock, clip = steermoe.load("openai/whisper-tiny", device="cpu", dtype="float32"), sample("meeting")
     processor = WhisperProcessor.from_pretrained("openai/whisper-tiny")
     with torch.no_grad():
         features = processor(clip, sampling_rate=16000, return_tensors="pt").input_features

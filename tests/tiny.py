@@ -2,6 +2,7 @@
 
 import io
 import json
+from pathlib import Path
 
 import av
 import numpy as np
@@ -9,13 +10,14 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from steermoe.data.audio import SAMPLE_RATE
+from steermoe.data.audio import SAMPLE_RATE, read_audio
 from steermoe.model.config import Architecture, ModelConfig
 from steermoe.model.network import Network
 from steermoe.model.placement import choose_placement
 from steermoe.store import WEIGHTS, read_tensors
 
-CPU = choose_placement("cpu")
+CPU = choose_placement("cpu", "float32")
+SAMPLES = Path(__file__).parents[1] / "samples"
 LANGUAGES = ["en", "zh", "de", "th"]
 
 # For each architecture: its control tokens, its layout of a turn, and what ends the assistant's turn.
@@ -147,6 +149,23 @@ def build(whisper, llm, joint=None, **shape):
     if network.aligner.steering:
         network.aligner.steering.vectors.data *= 100  # enough to matter
     return network
+
+
+def with_context(whisper, llm, gate=0.0, **shape):
+    """A network with cross-attention, whose gates are opened this far."""
+    network = build(whisper, llm, attention={"width": 8, "sites": 2, "stride": 1}, **shape)
+    for site in network.aligner.attention.sites:
+        site.gate.data.fill_(gate)
+    return network
+
+
+def sample(name):
+    return read_audio(SAMPLES / f"{name}.opus", 30)
+
+
+def spoken(*parts):
+    """The samples of these names, and silences of these seconds, one after another."""
+    return np.concatenate([sample(p) if isinstance(p, str) else np.zeros(round(p * SAMPLE_RATE), "f") for p in parts])
 
 
 def sound(seconds, seed=0):

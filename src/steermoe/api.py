@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any
 
-from steermoe.data.audio import Audio, audio_name, read_audio
+from steermoe.data.audio import Audio, audio_name
 from steermoe.data.manifest import Row, StrPath, read_manifest, rows_of
 from steermoe.errors import SteerMoEError
 from steermoe.evaluation.inspection import GROUP_CLIPS, MOST_GROUPS, Inspection, inspect
 from steermoe.evaluation.report import Report, evaluate
 from steermoe.model.network import Network
 from steermoe.model.placement import choose_placement
-from steermoe.options import ANSWER_TOKENS, BEAM, Decode, DecodeOptions, Grouping, Precision
-from steermoe.recognition.answers import answer, check_question, prompts_about
-from steermoe.recognition.pipeline import Turn, allowed_languages, read_turns, recognize
+from steermoe.options import ANSWER_TOKENS, DecodeOptions, Grouping, Precision
+from steermoe.recognition.answers import answering, check_question, prompts_about
+from steermoe.recognition.recordings import Recording, Watch, transcribe
 from steermoe.recognition.results import Transcript
+from steermoe.recognition.turns import Turn
 from steermoe.store import load_network
 
 
@@ -27,73 +29,61 @@ def load(
     return Model(load_network(model, choose_placement(device, dtype, distributed)))
 
 
+def _recording(audio: Audio | Row, rate: int | None = None) -> Recording:
+    return Recording(audio) if isinstance(audio, Row) else Recording(Row.of(audio_name(audio)), audio, rate)
+
+
 class Model:
-    """`decode`, `beam` and `language` are described in `DecodeOptions`."""
+    """Audio is a path, a binary file, its bytes, or an array with its `rate`. For `options`, see `DecodeOptions`."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
 
-    def transcribe(
-        self,
-        audio: Audio,
-        *,
-        rate: int | None = None,
-        decode: Decode | None = None,
-        beam: int = BEAM,
-        language: str | None = None,
-    ) -> Transcript:
-        """Transcribe a path, the bytes of a file, or an array of samples at `rate`."""
-        options = DecodeOptions(decode, beam, language)
-        (result,) = recognize(self.network, [self._turn(audio, rate, language)], options)
-        assert isinstance(result, Transcript)
+    def transcribe(self, audio: Audio, *, rate: int | None = None, **options: Any) -> Transcript:
+        """Transcribe a recording of any length."""
+        (result,) = transcribe(self.network, [_recording(audio, rate)], DecodeOptions(**options))
+        if isinstance(result, SteerMoEError):
+            raise result
         return result
 
     def transcribe_many(
-        self,
-        clips: Iterable[StrPath | Row],
-        *,
-        decode: Decode | None = None,
-        beam: int = BEAM,
-        language: str | None = None,
+        self, recordings: Iterable[Audio | Row], *, watch: Watch = iter, **options: Any
     ) -> Iterator[Transcript | SteerMoEError]:
-        """Transcribe paths or manifest rows in batches, in order. A bad clip yields its error; the rest go on."""
-        rows = (clip if isinstance(clip, Row) else Row.of(clip) for clip in clips)
-        options = DecodeOptions(decode, beam, language)
-        return recognize(self.network, read_turns(self.network, rows, language), options)
+        """Transcribe files or manifest rows in shared batches, in order. A bad one yields its error; the rest go on.
 
-    def ask(
+        Rows of one `session` are each other's context. `watch` wraps the stream of segments, to show progress.
+        """
+        return transcribe(self.network, [*map(_recording, recordings)], DecodeOptions(**options), watch)
+
+    def ask(self, question: str, audio: Audio | None = None, **options: Any) -> str:
+        """Answer a question about `audio`. Without audio this is the plain LLM, decoded greedily."""
+        return "".join(self.ask_stream(question, audio, **options))
+
+    def ask_stream(
         self,
         question: str,
         audio: Audio | None = None,
         *,
         rate: int | None = None,
-        language: str | None = None,
         max_tokens: int = ANSWER_TOKENS,
-    ) -> str:
-        """Answer a question about `audio`. Without audio this is the plain LLM, decoded greedily."""
-        turn = None if audio is None else self._turn(audio, rate, language)
+        **options: Any,
+    ) -> Iterator[str]:
+        """The answer of `ask`, in pieces as it is written."""
         check_question(question)
-        if turn is None:
-            prompts = [self.network.llm.chat.prompt(question)]
-        else:
-            prompts = prompts_about(self.network, [turn], [question], DecodeOptions())
-            if prompts == [self.network.llm.chat.prompt(question)]:  # the LLM would make an answer up
-                raise SteerMoEError(f"{turn.id}: has no speech, and this model hears nothing but words")
-        return answer(self.network, prompts, max_tokens)[0].text
+        settings = DecodeOptions(**options)
+        (prompt,) = (
+            [self.network.llm.chat.prompt(question)]
+            if audio is None
+            else prompts_about(self.network, [_recording(audio, rate)], [question], settings)
+        )
+        if isinstance(prompt, SteerMoEError):
+            raise prompt
+        return (piece for piece, _ in answering(self.network, prompt, max_tokens) if piece)
 
-    def evaluate(
-        self,
-        manifest: StrPath,
-        *,
-        decode: Decode | None = None,
-        beam: int = BEAM,
-        language: str | None = None,
-        parts: bool = False,
-        encoding: str = "utf-8-sig",
-    ) -> Report:
+    def evaluate(self, manifest: StrPath, *, parts: bool = False, **options: Any) -> Report:
         """Score transcripts against `text` and answers against `answer`. `parts` adds what each part gives."""
-        rows = read_manifest(manifest, encoding)
-        return evaluate(self.network, rows, DecodeOptions(decode, beam, language), manifest, parts)
+        settings = DecodeOptions(**options)
+        return evaluate(self.network, read_manifest(manifest, settings.encoding), settings, manifest, parts)
 
     def inspect(
         self, source: StrPath | None = None, *, by: Grouping = "language", encoding: str = "utf-8-sig"
@@ -110,7 +100,3 @@ class Model:
                 for name, rows in islice(groups.items(), MOST_GROUPS)
             },
         )
-
-    def _turn(self, audio: Audio, rate: int | None, language: str | None) -> Turn:
-        languages = allowed_languages(self.network, language)
-        return Turn(audio_name(audio), read_audio(audio, self.network.encoder.window, rate=rate), languages)

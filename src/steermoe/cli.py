@@ -5,7 +5,6 @@ import json
 import logging
 import sys
 from dataclasses import asdict
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +13,18 @@ from typer import Argument, Option
 
 import steermoe
 from steermoe.errors import SteerMoEError
-from steermoe.options import ANSWER_TOKENS, BEAM, Decode, Format, Grouping, Precision
+from steermoe.options import (
+    ANSWER_TOKENS,
+    BEAM,
+    Decode,
+    DecodeOptions,
+    Format,
+    Grouping,
+    Limits,
+    Precision,
+    Script,
+    Sides,
+)
 
 app = typer.Typer(
     help="Ears for a frozen LLM: transcribe, ask about audio, and train the aligner between them.",
@@ -33,67 +43,77 @@ Beam = Annotated[int, Option(help="1 is greedy.")]
 Language = Annotated[
     str | None, Option(help="A code (en), a set to detect among (zh,en), or auto. By default a row's own, else auto.")
 ]
-Encoding = Annotated[str, Option(help="Of the manifests.", show_default="UTF-8")]
+Encoding = Annotated[str, Option(help="Of the manifests and other text files.", show_default="UTF-8")]
+Context = Annotated[Sides | None, Option(help="Which neighbouring turns are read. By default the model's best.")]
+Keyword = Annotated[list[str] | None, Option(help="A name or term, spelt as it is to be written; may be repeated.")]
+KeywordFile = Annotated[Path | None, Option("--keywords", help="A text file with a keyword on each line.")]
+Hanzi = Annotated[Script | None, Option(help="Of Mandarin. By default simplified.")]
+Speakers = Annotated[bool, Option("--speakers", help="Tell the voices apart.")]
+SpeakerCount = Annotated[int | None, Option(min=1, help="How many there are, if you know; implies --speakers.")]
+
+
+def _keywords(words: list[str] | None, file: Path | None, encoding: str) -> list[str]:
+    from steermoe.data.manifest import read_lines
+
+    return [*(words or ()), *(line.lstrip("\ufeff") for line in (read_lines(file, encoding) if file else ()))]
 
 
 @app.command()
 def transcribe(
-    inputs: Annotated[list[Path], Argument(help="Audio files, or manifests (.jsonl).", readable=False)],
+    inputs: Annotated[
+        list[Path],
+        Argument(help="Audio or video files, folders, manifests (.jsonl), or - for standard input.", readable=False),
+    ],
     model: ModelName = "default",
     decode: Mode = None,
     beam: Beam = BEAM,
     language: Language = None,
+    context: Context = None,
+    keyword: Keyword = None,
+    keyword_file: KeywordFile = None,
+    script: Hanzi = None,
+    words: Annotated[bool, Option("--words", help="Give each word its times, in json.")] = False,
+    speakers: Speakers = False,
+    speaker_count: SpeakerCount = None,
+    turns: Annotated[Path | None, Option(help="Turns that you already have: an RTTM file or a manifest.")] = None,
     format: Annotated[Format | None, Option(help="By default txt, or jsonl for a manifest.")] = None,
-    output_dir: Annotated[Path | None, Option(help="Write a file for each input here, instead of printing.")] = None,
+    output_dir: Annotated[
+        Path | None, Option(help="Write a file for each input here; a rerun skips those that are done.")
+    ] = None,
     encoding: Encoding = "utf-8-sig",
     device: Device = "auto",
     dtype: Dtype = "auto",
 ) -> None:
-    """Transcribe clips of up to 30 seconds."""
-    from steermoe.data.manifest import is_manifest, rows_of
-    from steermoe.progress import track
-    from steermoe.recognition.formats import FORMATS, OutputFolder
-
-    sources = [rows_of(path, encoding) for path in inputs]
-    rows = [row for source in sources for row in source]
-    format = format or ("jsonl" if any(map(is_manifest, inputs)) else "txt")
-    folder = OutputFolder(output_dir, format) if output_dir else None
-    loaded = _load(model, device, dtype)
-    results = track(
-        loaded.transcribe_many(rows, decode=decode, beam=beam, language=language), "Transcribing", len(rows)
+    """Transcribe recordings of any length."""
+    keywords = _keywords(keyword, keyword_file, encoding)
+    options = DecodeOptions(
+        decode, beam, language, context, keywords, script, words, speaker_count or speakers, turns, encoding
     )
-    failed = False
-    for path, source in zip(inputs, sources, strict=True):
-        lines = []
-        for result in islice(results, len(source)):
-            if isinstance(result, SteerMoEError):
-                log.error("error: %s", result)
-                failed = True
-                continue
-            if result.runaway:
-                log.warning("%s: the decoder looped or ran out of tokens; words may be missing", result.id)
-            if folder:
-                lines.append(FORMATS[format](result) + "\n")
-            else:
-                print(FORMATS[format](result), flush=True)
-        if folder and lines:
-            log.info("%s -> %s", path, folder.write(path, "".join(lines)))
-    raise typer.Exit(failed)
+    from steermoe import jobs
+
+    raise typer.Exit(not jobs.run(inputs, model, lambda: _load(model, device, dtype), options, format, output_dir))
 
 
 @app.command()
 def ask(
     question: str,
-    audio: Annotated[Path | None, Option(help="Without it, the plain LLM answers.", readable=False)] = None,
+    audio: Annotated[
+        Path | None, Option(help="A file, or - for standard input. Without it, the plain LLM answers.", readable=False)
+    ] = None,
     model: ModelName = "default",
     language: Language = None,
+    keyword: Keyword = None,
+    speakers: Speakers = False,
     max_tokens: Annotated[int, Option(help="The longest answer.")] = ANSWER_TOKENS,
     device: Device = "auto",
     dtype: Dtype = "auto",
 ) -> None:
-    """Answer a question, about a clip or not."""
-    loaded = _load(model, device, dtype)
-    print(loaded.ask(question, audio, language=language, max_tokens=max_tokens))
+    """Answer a question, about a recording or not."""
+    source = sys.stdin.buffer if audio == Path("-") else audio
+    options: dict[str, Any] = {"language": language, "keywords": keyword or (), "speakers": speakers}
+    for piece in _load(model, device, dtype).ask_stream(question, source, max_tokens=max_tokens, **options):
+        print(piece, end="", flush=True)
+    print()
 
 
 @app.command()
@@ -134,27 +154,28 @@ def evaluate(
     decode: Mode = None,
     beam: Beam = BEAM,
     language: Language = None,
-    parts: Annotated[bool, Option("--parts", help="Also show what the draft, the LLM and its audio each add.")] = False,
+    context: Context = None,
+    keyword: Keyword = None,
+    keyword_file: KeywordFile = None,
+    script: Hanzi = None,
+    speakers: Speakers = False,
+    parts: Annotated[
+        bool, Option("--parts", help="Also show what the LLM, its audio and each kind of context add.")
+    ] = False,
     output: Annotated[Path | None, Option(help="A folder for hypotheses.jsonl, report.json and report.html.")] = None,
     encoding: Encoding = "utf-8-sig",
     device: Device = "auto",
     dtype: Dtype = "auto",
 ) -> None:
     """Run a model over a manifest and score its transcripts and answers."""
-    from steermoe.evaluation.summary import summarize
-
-    loaded = _load(model, device, dtype, distributed=True)
-    report = loaded.evaluate(manifest, decode=decode, beam=beam, language=language, parts=parts, encoding=encoding)
+    keywords = _keywords(keyword, keyword_file, encoding)
+    options = DecodeOptions(decode, beam, language, context, keywords, script, speakers=speakers, encoding=encoding)
+    report = _load(model, device, dtype, distributed=True).evaluate(manifest, parts=parts, **asdict(options))
     if report.rank:
         return
     for refusal in report.refused:
         log.error("error: %s", refusal)
-    if report.score:
-        print(summarize({"error rate": report.score, **report.parts}))
-    if report.accuracy is not None:
-        print(f"answers right: {report.accuracy:.1%} of {len(report.answers)}")
-    if report.refused:
-        print(f"{len(report.refused)} rows were refused and are not in these figures")
+    print(report.summary())
     if output:
         report.save(output)
     raise typer.Exit(bool(report.refused))
@@ -200,6 +221,7 @@ def inspect(
         Grouping, Option(help="How to group a manifest's rows; the first 20 of the first 12 groups are used.")
     ] = "language",
     picture: Annotated[Path | None, Option(help="A PNG file to draw the experts in.")] = None,
+    masks: Annotated[Path | None, Option(help="A PNG file to draw the attention masks of three turns in.")] = None,
     encoding: Encoding = "utf-8-sig",
     device: Device = "auto",
     dtype: Dtype = "auto",
@@ -209,6 +231,30 @@ def inspect(
     print(found.summary())
     if picture:
         found.draw(picture)
+    if masks:
+        found.draw_masks(masks)
+
+
+@app.command()
+def serve(
+    model: ModelName = "default",
+    host: Annotated[str, Option(help="Any address but loopback needs an API key.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535)] = 8000,
+    api_key: Annotated[str | None, Option(envvar="STEERMOE_API_KEY", help="What clients must send.")] = None,
+    decode: Mode = None,
+    beam: Beam = BEAM,
+    context: Context = None,
+    max_requests: Annotated[int, Option(min=1, help="Running or waiting; more get 429.")] = Limits.requests,
+    max_megabytes: Annotated[float, Option(min=0, help="Of an upload.")] = Limits.megabytes,
+    max_hours: Annotated[float, Option(min=0, help="Of the audio in an upload.")] = Limits.hours,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+) -> None:
+    """Serve OpenAI's transcription and chat API, and a page for browsers."""
+    from steermoe.server.run import serve
+
+    options, limits = DecodeOptions(decode, beam, context=context), Limits(max_requests, max_megabytes, max_hours)
+    serve(lambda: _load(model, device, dtype).network, options, host, port, api_key, limits)
 
 
 def _hide_loading_bars() -> None:

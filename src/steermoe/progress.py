@@ -12,17 +12,22 @@ T = TypeVar("T")
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def track(items: Iterable[T], description: str, total: int, done: int = 0) -> Iterator[T]:
-    """Yield `items` under a bar with the time left. Nothing is drawn unless a terminal shows it."""
-    with Progress(
+def bar() -> Progress:
+    """With the time left. Nothing is drawn unless a terminal shows it."""
+    return Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),
         console=console,
         transient=True,
         redirect_stdout=console.is_terminal and Console().is_terminal,
         disable=not (console.is_terminal and logging.getLogger("steermoe").isEnabledFor(logging.WARNING)),
-    ) as bar:
-        task = bar.add_task(description, total=total, completed=done)
+    )
+
+
+def track(items: Iterable[T], description: str, total: int, done: int = 0) -> Iterator[T]:
+    """Yield `items` under a bar."""
+    with bar() as progress:
+        task = progress.add_task(description, total=total, completed=done)
         for item in items:
             yield item
-            bar.advance(task)
+            progress.advance(task)

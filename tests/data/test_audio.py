@@ -90,7 +90,7 @@ def test_bad_arrays_are_refused(audio, rate, message):
 
 def test_a_clip_past_the_limit_is_refused_not_cut():
     assert len(read_audio(encode(sound(30)), 30)) == 480_000
-    with pytest.raises(SteerMoEError, match="longer than the encoder's 30 s window"):
+    with pytest.raises(SteerMoEError, match="longer than 30 s"):
         read_audio(encode(sound(30.01)), 30)
 
 
@@ -116,3 +116,13 @@ def test_a_playlist_opens_no_other_file(tmp_path, monkeypatch):
     (tmp_path / "list.ffconcat").write_text("ffconcat version 1.0\nfile other.wav\n")
     with pytest.raises(SteerMoEError, match="not audio"):
         read_audio("list.ffconcat", 30)
+
+
+@pytest.mark.parametrize("samples", [100, 400, 1000])
+def test_very_short_opus_files_are_read(samples):
+    assert 0 < len(read_audio(encode(CLIP[:samples], *FILES["opus"]), 30)) < samples + 800
+
+
+def test_tags_in_another_encoding_do_no_harm():
+    content = encode(CLIP)
+    assert_same_sound(read_audio(content.replace(b"Lavf", b"\xe9\xff\xfe\xe8"), 30), CLIP)

@@ -43,7 +43,9 @@ def test_audio_tokens_open_the_users_turn(ours, path):
 def test_a_target_has_exactly_one_end_token(ours, kind):
     target = ours.chat.target("Yes.")
     assert ours.chat.tokenizer.decode(target) == "Yes." + CHATS[kind][2]
-    assert ours.force([ours.chat.prompt("a"), ours.chat.prompt("longer")], [target] * 2).targets.tolist() == target * 2
+    assert (
+        ours.force([ours.chat.prompt("a"), ours.chat.prompt("longer")], [[target]] * 2).targets.tolist() == target * 2
+    )
 
 
 @pytest.mark.parametrize("audio", [None, torch.zeros(3, 32)])
@@ -64,7 +66,7 @@ def test_text_only_logits_are_the_stock_llms(ours, stock, path):
     tokens = stock_prompt(path, "What is two and two?")
     prompt = ours.chat.prompt("What is two and two?")
     everywhere = type(prompt)(prompt.before[:1], None, [])
-    forced = ours.force([everywhere], [[*prompt.before[1:], 0]])
+    forced = ours.force([everywhere], [[[*prompt.before[1:], 0]]])
     assert torch.equal(forced.logits, stock(torch.tensor([tokens])).logits[0])
 
 
@@ -73,7 +75,7 @@ def test_target_only_logits_and_their_gradients_are_the_llms_own(ours, stock):
     audio = [torch.randn(count, 32, requires_grad=True) for count in (2, 9)]
     prompts = [ours.chat.prompt("Transcribe.", tokens) for tokens in audio]
     targets = [ours.chat.target(text) for text in ("a longer target", "hi")]
-    forced, embed = ours.force(prompts, targets), stock.get_input_embeddings()
+    forced, embed = ours.force(prompts, [[target] for target in targets]), stock.get_input_embeddings()
     for row, (prompt, target) in enumerate(zip(prompts, targets, strict=True)):
         parts = [embed(torch.tensor(prompt.before)), prompt.audio, embed(torch.tensor(prompt.after + target))]
         own = stock(inputs_embeds=torch.cat(parts)[None]).logits[0, -len(target) - 1 : -1]

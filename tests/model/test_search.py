@@ -3,7 +3,12 @@ import math
 import pytest
 import torch
 
-from steermoe.model.search import search, token_budget
+from steermoe.model.search import finish, searching, token_budget
+
+
+def search(*arguments):
+    return finish(searching(*arguments))
+
 
 END = 0
 

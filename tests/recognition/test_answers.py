@@ -3,13 +3,14 @@ from tiny import sound
 
 import steermoe
 from steermoe import Model, SteerMoEError
+from steermoe.data.manifest import Row
 from steermoe.options import DecodeOptions
 from steermoe.recognition.answers import prompts_about
-from steermoe.recognition.pipeline import Turn
+from steermoe.recognition.recordings import Recording
 
 
 def test_the_llm_gets_audio_tokens_then_the_words_then_the_question(network):
-    (prompt,) = prompts_about(network, [Turn("", sound(0.8))], ["Who {is} it?"], DecodeOptions())
+    (prompt,) = prompts_about(network, [Recording(Row.of("x"), sound(0.8), 16000)], ["Who {is} it?"], DecodeOptions())
     words = Model(network).transcribe(sound(0.8), rate=16000).text
     text = network.llm.chat.tokenizer.decode(prompt.after)
     assert len(prompt.audio) == 10

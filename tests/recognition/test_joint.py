@@ -1,8 +1,12 @@
 import pytest
+from tiny import sound
 
-from steermoe.model.encoder import Draft
+from steermoe.model.context import Context
+from steermoe.model.encoder import Encoded
 from steermoe.model.search import Hypothesis
-from steermoe.recognition.joint import candidates, choose, llm_scores
+from steermoe.recognition.joint import ballots, candidates, choose, llm_scores
+from steermoe.recognition.neighbours import Placed
+from steermoe.recognition.turns import Heard, Turn
 
 BEAM = [
     Hypothesis("I scream.", -1.0, 4),
@@ -14,7 +18,7 @@ BEAM = [
 
 
 def test_candidates_are_plausible_and_differ_in_their_words():
-    assert [found.text for found in candidates(Draft("en", BEAM))] == ["I scream.", "Ice cream."]
+    assert [found.text for found in candidates(BEAM, "en")] == ["I scream.", "Ice cream."]
 
 
 def test_the_weight_decides_how_much_the_llm_counts():
@@ -23,20 +27,21 @@ def test_the_weight_decides_how_much_the_llm_counts():
 
 
 def test_one_plausible_hypothesis_skips_the_llm(network):
-    assert llm_scores(network, [BEAM[:1]], None) == [[0.0]]
+    placed = Placed(Heard(Turn("", sound(0.1)), Encoded(None, [], []), "en", BEAM[:2]), Context())
+    assert ballots(network, [placed], [BEAM[:2]], [None], 0.5)[0].best == BEAM[0]
     assert "llm" not in vars(network)
 
 
 def test_a_small_weight_spares_the_llm_what_could_not_win():
-    assert candidates(Draft("en", BEAM), weight=0.02) == BEAM[:1]
+    assert candidates(BEAM, "en", weight=0.02) == BEAM[:1]
     assert choose([BEAM[0], BEAM[2]], [-99, 0], weight=0.02) == BEAM[0]
 
 
 def test_leaving_out_the_shared_beginning_keeps_the_differences(network):
     beam, chat = [Hypothesis(text, -1.0, 4) for text in ("I see", "I sea", "I see you")], network.llm.chat
     prompt = chat.around(network.config.architecture.instruction, None)
-    whole = network.llm.score([prompt] * 3, [chat.target(found.text) for found in beam])
-    (scores,) = llm_scores(network, [beam], None)
+    whole = [row[0] for row in network.llm.score([prompt] * 3, [[chat.target(found.text)] for found in beam])]
+    (scores,) = llm_scores(network, [prompt], [beam])
     assert [score - scores[0] for score in scores] == pytest.approx([score - whole[0] for score in whole], abs=1e-3)
 
 

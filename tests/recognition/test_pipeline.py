@@ -1,11 +1,12 @@
 import pytest
 import torch
-from tiny import LANGUAGES, build, sound
+from tiny import LANGUAGES, build, encode, sound
 
 from steermoe import Model, SteerMoEError
 from steermoe.model.search import token_budget
 from steermoe.options import DecodeOptions
-from steermoe.recognition.pipeline import Turn, map_turns, recognize
+from steermoe.recognition.pipeline import recognize
+from steermoe.recognition.turns import Turn, map_turns
 
 MODES = ["draft", "joint", "llm"]
 
@@ -73,3 +74,13 @@ def test_turns_are_read_only_a_window_ahead_and_errors_keep_their_place(network)
     results = map_turns(network, lambda batch: [turn.id for turn in batch], turns())
     assert [next(results) for _ in range(3)] == ["0", error, "2"]
     assert len(read) < 500
+
+
+@pytest.mark.parametrize("kind", ["whisper", "parakeet"])
+def test_any_number_of_samples_is_heard_and_timed(encoders, llm, kind):
+    lengths = [1, 2, 159, 160, 161, 319, 320, 321, 399, 400, 1279, 1281]
+    clips = [encode(sound(1)[:length]) for length in lengths]
+    found = Model(build(encoders[kind], llm)).transcribe_many(clips, beam=1, words=True, keywords=["abab"])
+    for (segment,), length in zip((transcript.segments for transcript in found), lengths, strict=True):
+        assert segment.end == round(length / 16000, 3)
+        assert all(0 <= word.start <= word.end <= segment.end for word in segment.words)

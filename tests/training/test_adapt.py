@@ -6,9 +6,10 @@ from tiny import Killed, kill_at, sound, weights
 
 import steermoe
 from steermoe import SteerMoEError
+from steermoe.data.manifest import Row
 from steermoe.options import DecodeOptions
 from steermoe.recognition.answers import prompts_about
-from steermoe.recognition.pipeline import Turn
+from steermoe.recognition.recordings import Recording
 from steermoe.store import WEIGHTS, find_model, read_tensors, save_network
 from steermoe.training import loop, run, updates
 from steermoe.training.recipe import read_recipe
@@ -51,7 +52,7 @@ def test_better_weights_are_kept(adapt, folder, monkeypatch):
 def test_questions_get_the_audio_tokens_that_they_got_before(train, adapt, monkeypatch):
     def tokens(trained):
         network = steermoe.load(trained.folder).network
-        return prompts_about(network, [Turn("a", sound(0.6))], ["What?"], DecodeOptions())[0].audio
+        return prompts_about(network, [Recording(Row.of("a"), sound(0.6), 16000)], ["What?"], DecodeOptions())[0].audio
 
     start_says(monkeypatch, lambda row: "wrong " * 999)
     first = train("first")

@@ -1,10 +1,12 @@
 from steermoe.data.manifest import Row
-from steermoe.evaluation.parts import Readings
+from steermoe.evaluation.parts import Reading, _Read
 from steermoe.model.search import Hypothesis
+from steermoe.recognition.joint import Ballot
+from steermoe.recognition.results import Segment
 from steermoe.training.fit import fit_weight
 
 BEAM = [Hypothesis("sea", -1.0, 2), Hypothesis("see", -2.0, 2)]
-READINGS = {"x": Readings(BEAM, {"text": [-10.0, -5.0]}, None)}
+READINGS = {"x": Reading(None, [_Read(Segment(0, 1, "sea", "en"), {"text": Ballot(BEAM, [-10.0, -5.0])}, "")])}
 
 
 def test_an_llm_that_helps_gets_weight():

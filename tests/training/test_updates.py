@@ -7,7 +7,7 @@ from steermoe.training.examples import Example
 from steermoe.training.recipe import Losses, Run, Stage
 from steermoe.training.updates import Updater
 
-STAGE = Stage(losses=dict.fromkeys(Losses.model_fields, 1), clip=1e9)
+STAGE = Stage(losses=dict.fromkeys(Losses.model_fields, 1), clip=1e9, context={})
 BATCH = [
     Example(sound(0.9), "A very long transcript. " * 3, "en", None, Exchange("Who?", "Nobody at all.")),
     Example(sound(0.2, 1), "B", "de", None, None),

@@ -61,7 +61,7 @@ class Prepared:
         if self.renamed:
             lines.append(f"ids that were taken, and now end in a number: {self.renamed}")
         if self.long:
-            lines.append(f"rows longer than {LONG:g} s, which training leaves out: {self.long}")
+            lines.append(f"rows longer than {LONG:g} s, which training cuts into turns: {self.long}")
         if not self.labelled:
             lines.append("no transcripts or answers were found: the rows hold audio alone")
         return "\n".join([*lines, f"saved in {self.manifest}"])

@@ -1,8 +1,10 @@
 """A recording's length and channels, without decoding it."""
 
 import io
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import av
 
@@ -16,13 +18,14 @@ class Header:
     channels: int
 
 
-def read_header(path: str, content: bytes | None = None) -> Header:
-    """Of the file at `path`, or of the `content` that will be saved there."""
+def read_header(path: str, content: bytes | BinaryIO | None = None) -> Header:
+    """Of the file at `path`, or of the `content` that goes by that name."""
     # No protocol, so that a playlist opens nothing; a small probe, or FFmpeg reads seconds of every WAV file.
     options = {"protocol_whitelist": "none", "max_probe_packets": "1"}
     with naming(path):
         try:
-            with Path(path).open("rb") if content is None else io.BytesIO(content) as file:
+            given = io.BytesIO(content) if isinstance(content, bytes) else content
+            with Path(path).open("rb") if given is None else nullcontext(given) as file:
                 check_whole(file)
                 with av.open(file, "r", options=options) as media:
                     if not media.streams.audio:

@@ -1,10 +1,13 @@
-"""The one audio reader: any file that FFmpeg decodes, or an array, to 16 kHz mono."""
+"""The one audio reader: any file that FFmpeg decodes, or an array, to a stream at 16 kHz."""
 
 import io
-import math
 import os
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,11 +19,12 @@ from steermoe.errors import SteerMoEError, naming
 
 SAMPLE_RATE = 16_000
 MAX_CHANNELS = 8
+BLOCK = 960 * 512  # samples: a little over 30 s, so that a clip is mixed down in one piece
 SEEK_MARGIN = 1.0  # seconds decoded before a segment, for the codec to settle
 LENGTH_TOLERANCE = 0.25  # seconds by which a header's or a manifest's length may be off
 
 Waveform = NDArray[np.float32]
-Audio = str | os.PathLike[str] | bytes | NDArray[Any]
+Audio = str | os.PathLike[str] | bytes | BinaryIO | NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -30,41 +34,81 @@ class Span:
     start: float = 0.0
     duration: float | None = None
     channel: int | None = None
+    speaker: str | None = None
 
 
 WHOLE = Span()
 
 
 def audio_name(audio: Audio) -> str:
-    return os.fspath(audio) if isinstance(audio, str | os.PathLike) else f"<{type(audio).__name__}>"
+    if isinstance(audio, str | os.PathLike):
+        return os.fspath(audio)
+    return name if isinstance(name := getattr(audio, "name", None), str) else f"<{type(audio).__name__}>"
+
+
+@dataclass(frozen=True)
+class Sound:
+    """Audio that is open. It can be read any number of times, one after another, a `BLOCK` at a time."""
+
+    name: str
+    source: BinaryIO | NDArray[Any]
+    span: Span
+    rate: int | None
+    limit: float  # seconds
+
+    def channels(self) -> Iterator[Waveform]:
+        """Blocks of (channels, samples)."""
+        try:
+            with naming(self.name):
+                if isinstance(self.source, np.ndarray):
+                    blocks = _resample(_array_frames(self.source, self.rate), self.span)
+                else:
+                    blocks = _decode(self.source, self.span)
+                samples = 0
+                for block in blocks:
+                    if (samples := samples + block.shape[1]) > self.limit * SAMPLE_RATE:
+                        raise TooLong(f"{self.name}: is longer than {self.limit:g} s")
+                    if not np.isfinite(block).all():
+                        raise ValueError("has samples that are NaN or infinite")
+                    yield pick_channel(block, self.span.channel)
+        except ValueError as error:
+            raise SteerMoEError(f"{self.name}: {error}") from error
+
+    def mono(self) -> Iterator[Waveform]:
+        return map(mix_down, self.channels())
+
+
+@contextmanager
+def open_audio(
+    audio: Audio, span: Span = WHOLE, rate: int | None = None, name: str | None = None, limit: float = np.inf
+) -> Iterator[Sound]:
+    """An array needs its `rate`. A pipe goes to a temporary file first, since a file's index may be at its end."""
+    name = name or audio_name(audio)
+    with ExitStack() as files:
+        with naming(name):
+            source: Any = io.BytesIO(audio) if isinstance(audio, bytes) else audio
+            if isinstance(audio, str | os.PathLike):
+                source = files.enter_context(Path(audio).open("rb"))
+            if not isinstance(source, np.ndarray):
+                if not hasattr(source, "seekable") or isinstance(source, io.TextIOBase):
+                    raise SteerMoEError(f"{name}: give a path, a binary file, its bytes, or a NumPy array")
+                if not source.seekable():
+                    pipe, source = source, files.enter_context(tempfile.TemporaryFile())
+                    shutil.copyfileobj(pipe, source)
+        yield Sound(name, source, span, rate, limit)
 
 
 def read_audio(audio: Audio, limit: float, span: Span = WHOLE, rate: int | None = None) -> Waveform:
-    """Decode `span` of `audio`; an array needs its `rate`. More than `limit` seconds is refused."""
-    name = audio_name(audio)
-    try:
-        with naming(name):
-            if isinstance(audio, np.ndarray):
-                channels = _gather(_array_frames(audio, rate), span, limit)
-            elif isinstance(audio, bytes | str | os.PathLike):
-                with io.BytesIO(audio) if isinstance(audio, bytes) else Path(audio).open("rb") as file:
-                    channels = _decode(file, span, limit)
-            else:
-                raise ValueError("give a path, the bytes of a file, or a NumPy array")
-        if not np.isfinite(channels).all():
-            raise ValueError("has samples that are NaN or infinite")
-        if span.channel is None:
-            return _mix_down(channels)
-        if span.channel >= len(channels):
-            raise ValueError(f"has no channel {span.channel}; they count from 0 to {len(channels) - 1}")
-        return channels[span.channel]
-    except ValueError as error:
-        raise SteerMoEError(f"{name}: {error}") from error
+    """`span` of `audio` as one clip. More than `limit` seconds is refused."""
+    with open_audio(audio, span, rate, limit=limit) as sound:
+        return np.concatenate(list(sound.mono()))
 
 
-def _decode(file: BinaryIO, span: Span, limit: float) -> Waveform:
-    if not file.seekable():
-        file = io.BytesIO(file.read())
+class TooLong(SteerMoEError):
+    pass
+
+
+def _decode(file: BinaryIO, span: Span) -> Iterator[Waveform]:
     check_whole(file)
     try:
         # With no protocol allowed, a playlist cannot make FFmpeg open anything but these bytes.
@@ -72,15 +116,15 @@ def _decode(file: BinaryIO, span: Span, limit: float) -> Waveform:
             if not media.streams.audio:
                 raise ValueError("has no audio track")
             stream = media.streams.audio[0]
-            tick = float(stream.time_base or 1)
+            tick, end = float(stream.time_base or 1), span.start
             origin = (stream.start_time or 0) * tick
             if span.start > SEEK_MARGIN:
                 media.seek(int((origin + span.start - SEEK_MARGIN) / tick), stream=stream)
-            channels = _gather(media.decode(stream), span, limit, origin)
-            end, stated = span.start + channels.shape[1] / SAMPLE_RATE, _stated_seconds(media, stream)
-            if span.duration is None and end < stated - LENGTH_TOLERANCE:
+            for block in _resample(media.decode(stream), span, origin):
+                end += block.shape[1] / SAMPLE_RATE
+                yield block
+            if span.duration is None and end < (stated := _stated_seconds(media, stream)) - LENGTH_TOLERANCE:
                 raise ValueError(f"is cut off: {end:.1f} of {stated:.1f} s are there")
-            return channels
     except av.FFmpegError as error:
         raise ValueError(f"is not audio, or is damaged or cut off ({error.strerror})") from error
 
@@ -134,39 +178,54 @@ def _array_frames(array: NDArray[Any], rate: int | None) -> Iterator[av.AudioFra
         yield frame
 
 
-def _gather(frames: Iterable[av.AudioFrame], span: Span, limit: float, origin: float = 0.0) -> Waveform:
-    """Resample `frames` until `span` is covered or `limit` is passed: (channels, samples)."""
+def _resample(frames: Iterable[av.AudioFrame], span: Span, origin: float = 0.0) -> Iterator[Waveform]:
+    """Blocks of (channels, samples) that cover `span`."""
+    wanted = np.inf if span.duration is None else round(span.duration * SAMPLE_RATE)
+    held: list[Waveform] = []
+    taken = 0
+    for second in _seconds(frames, span.start, origin):
+        held.append(second[: int(min(len(second), wanted - taken))])
+        taken += len(held[-1])
+        if sum(map(len, held)) >= BLOCK:
+            block, rest = np.split(np.concatenate(held), [BLOCK])
+            held = [rest]
+            yield np.ascontiguousarray(block.T)
+        if taken == wanted:
+            break
+    if not taken:
+        raise ValueError(f"has no audio from {span.start:g} s on" if span.start else "has no samples")
+    if span.duration is not None and taken < wanted - LENGTH_TOLERANCE * SAMPLE_RATE:
+        raise ValueError(f"ends before {span.start + span.duration:g} s, where the segment should")
+    if taken % BLOCK:
+        yield np.ascontiguousarray(np.concatenate(held).T)
+
+
+def _seconds(frames: Iterable[av.AudioFrame], start: float, origin: float) -> Iterator[Waveform]:
+    """From `start` on, in pieces of (samples, channels)."""
     # Interleaved, because PyAV cannot safely count the planes of eight or more channels.
     resampler = av.AudioResampler(format="flt", rate=SAMPLE_RATE, frame_size=SAMPLE_RATE)
-    most = round(limit * SAMPLE_RATE)
-    wanted = most + 1 if span.duration is None else min(most + 1, round(span.duration * SAMPLE_RATE))
-    pieces: list[av.AudioFrame] = []
     skip = None
-    for frame in frames:
-        if skip is None:
-            position = (frame.time or 0.0) - origin if span.start > SEEK_MARGIN else 0.0
-            skip = max(0, round((span.start - position) * SAMPLE_RATE))
-        frame.pts = None
-        pieces += resampler.resample(frame)
-        if len(pieces) >= math.ceil((skip + wanted) / SAMPLE_RATE):
-            break
-    else:
-        pieces += resampler.resample(None)
-    samples = [piece.to_ndarray().reshape(piece.samples, -1) for piece in pieces]
-    found = np.concatenate(samples)[skip:][:wanted] if samples else np.empty((0, 1))
-    if len(found) > most:
-        raise ValueError(f"is longer than the encoder's {limit:g} s window; split it into shorter clips")
-    if not len(found):
-        raise ValueError(f"has no audio from {span.start:g} s on" if span.start else "has no samples")
-    if span.duration is not None and len(found) < wanted - LENGTH_TOLERANCE * SAMPLE_RATE:
-        raise ValueError(f"ends before {span.start + span.duration:g} s, where the segment should")
-    return np.ascontiguousarray(found.T, dtype=np.float32)
+    for frame in chain(frames, [None]):
+        if frame is not None:
+            if skip is None:
+                position = (frame.time or 0.0) - origin if start > SEEK_MARGIN else 0.0
+                skip = max(0, round((start - position) * SAMPLE_RATE))
+            frame.pts = None
+        for piece in resampler.resample(frame):
+            yield np.asarray(piece.to_ndarray(), np.float32).reshape(piece.samples, -1)[skip:]
+            skip = max(0, (skip or 0) - piece.samples)
 
 
-def _mix_down(channels: Waveform) -> Waveform:
+def pick_channel(channels: Waveform, channel: int | None) -> Waveform:
+    if channel is not None and channel >= len(channels):
+        raise ValueError(f"has no channel {channel}; they count from 0 to {len(channels) - 1}")
+    return channels if channel is None else channels[channel : channel + 1]
+
+
+def mix_down(channels: Waveform) -> Waveform:
     """Average the channels, first flipping any that would cancel the loudest."""
     if len(channels) == 1:
         return channels[0]
     loudest = channels[np.square(channels).sum(axis=1).argmax()]
-    signs = np.where(channels @ loudest < 0, -1, 1)
-    return (signs @ channels / len(channels)).astype(np.float32)
+    signs = np.where(channels @ loudest < 0, -1, 1).astype(np.float32)
+    return signs @ channels / len(channels)

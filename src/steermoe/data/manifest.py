@@ -1,9 +1,9 @@
 """Manifests: JSON Lines, one clip a row."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
@@ -29,6 +29,7 @@ class Labels:
     start: Annotated[Annotated[float, Field(ge=0)] | None, Blank] = None
     channel: Annotated[Annotated[int, Field(ge=0)] | None, Blank] = None
     text: str | None = None
+    text_completed: Annotated[str | None, Blank] = None  # the reference with what its transcriber filled in
     question: Annotated[str | None, Blank] = None
     answer: Annotated[str | None, Blank] = None
     language: Annotated[Annotated[str, AfterValidator(language_code)] | None, Blank] = None
@@ -47,12 +48,24 @@ class Labels:
         return self.utt_id or f"{self.audio}{start}{channel}"
 
 
+@with_config(ConfigDict(coerce_numbers_to_str=True))
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Listed:
+    """A neighbouring turn that a row lists itself."""
+
+    speaker: Annotated[str | None, Blank] = None
+    text: Annotated[str | None, Blank] = None
+    audio: Annotated[str | None, Blank] = None
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Row(Labels):
     """A clip: the whole of `audio`, or, where `start` is given, `duration` seconds from there."""
 
     audio: Annotated[str, Field(min_length=1)] = field()
     duration: Annotated[Annotated[float, Field(ge=0)] | None, Blank] = None
+    context_history: Annotated[tuple[Listed, ...] | None, Blank] = None
+    context_future: Annotated[tuple[Listed, ...] | None, Blank] = None
 
     @classmethod
     def of(cls, path: StrPath) -> Self:
@@ -63,9 +76,29 @@ class Row(Labels):
         """The row as a manifest holds it."""
         return validator(Row).dump_json(self, exclude_none=True).decode() + "\n"
 
+    @property
+    def span(self) -> Span:
+        return Span(self.start or 0.0, None if self.start is None else self.duration, self.channel, self.speaker)
+
+    @property
+    def lists_context(self) -> bool:
+        return self.context_history is not None or self.context_future is not None
+
+    @property
+    def listed(self) -> tuple[Listed, ...]:
+        return (self.context_history or ()) + (self.context_future or ())
+
     def read(self, limit: float) -> Waveform:
-        duration = None if self.start is None else self.duration
-        return read_audio(self.audio, limit, Span(self.start or 0.0, duration, self.channel))
+        return read_audio(self.audio, limit, self.span)
+
+    def located(self, locate: Callable[[str], str], utt_id: str) -> Self:
+        """With each of its paths passed through `locate`."""
+        listed: dict[str, Any] = {
+            side: tuple(replace(turn, audio=turn.audio and locate(turn.audio)) for turn in turns)
+            for side in ("context_history", "context_future")
+            if (turns := getattr(self, side))
+        }
+        return replace(self, utt_id=utt_id, audio=locate(self.audio), **listed)
 
 
 RowT = TypeVar("RowT", bound=Labels)
@@ -78,11 +111,20 @@ def validator(kind: type[Labels]) -> TypeAdapter[Any]:
 
 def read_manifest(path: StrPath, encoding: str = "utf-8-sig") -> list[Row]:
     """The rows of a manifest, with `audio` resolved against its folder."""
-    folder = os.path.dirname(path)  # noqa: PTH120  pathlib is slow for a million
-    return [
-        replace(row, utt_id=row.id, audio=os.path.join(folder, row.audio))  # noqa: PTH118
-        for row in read_rows(path, Row, encoding)
-    ]
+    locate = partial(os.path.join, os.path.dirname(path))  # noqa: PTH120  pathlib is slow for a million
+    return [row.located(locate, row.id) for row in read_rows(path, Row, encoding)]
+
+
+def sessions(rows: Sequence[Labels]) -> list[list[int]]:
+    """The indices of each session's rows, by `turn`, else by `start`, else as they stand. A row with none is alone."""
+    groups: dict[str | int, list[int]] = {}
+    for index, row in enumerate(rows):
+        groups.setdefault(row.session or index, []).append(index)
+    for group in groups.values():
+        for key in ("start", "turn"):
+            if len(group) > 1 and all(getattr(rows[index], key) is not None for index in group):
+                group.sort(key=lambda index: getattr(rows[index], key))
+    return list(groups.values())
 
 
 def is_manifest(path: StrPath) -> bool:
@@ -96,7 +138,7 @@ def rows_of(path: StrPath, encoding: str = "utf-8-sig") -> list[Row]:
 
 def read_rows(path: StrPath, kind: type[RowT], encoding: str = "utf-8-sig") -> Iterator[RowT]:
     validate, empty = validator(kind).validate_json, True  # type: ignore[arg-type]
-    for number, line in enumerate(_lines(path, encoding), 1):
+    for number, line in enumerate(read_lines(path, encoding), 1):
         if line := line.removeprefix("\ufeff").strip():
             with naming(f"{path}, line {number}"):
                 row = validate(line)
@@ -106,7 +148,7 @@ def read_rows(path: StrPath, kind: type[RowT], encoding: str = "utf-8-sig") -> I
         raise SteerMoEError(f"{path}: has no rows")
 
 
-def _lines(path: StrPath, encoding: str) -> Iterator[str]:
+def read_lines(path: StrPath, encoding: str) -> Iterator[str]:
     with naming(path):
         try:
             with Path(path).open(encoding=encoding) as file:

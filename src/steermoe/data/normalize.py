@@ -12,6 +12,8 @@ NORMALIZER = "steermoe-1"
 
 _BY_CHARACTER = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _TOKEN = regex.compile(rf"[{_BY_CHARACTER}]|[^\s{_BY_CHARACTER}]+")
+_UNSPACED = _BY_CHARACTER.replace(r"\p{Hangul}", "")
+_WRITTEN = regex.compile(rf"\p{{P}}*(?=[{_UNSPACED}])\X[\p{{P}}--\p{{Ps}}--\p{{Pi}}]*|[^\s{_UNSPACED}]+", regex.V1)
 _CHARACTER = regex.compile(rf"[{_BY_CHARACTER}]")
 _NEEDLESS_SPACE = regex.compile(rf"(?<=[{_BY_CHARACTER}]) | (?=[{_BY_CHARACTER}])")
 _NUMBER = regex.compile(r"(?P<digits>[1-9][0-9]{0,2}(?:[.,][0-9]{3})+(?![0-9])|[0-9]{1,15})(?=(?P<year>年)?)")
@@ -52,6 +54,16 @@ def tokens(text: str, language: str | None) -> list[str]:
         text = _opencc("t2s").convert(text)
     text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text).casefold())
     return _TOKEN.findall(_NOT_WORD.sub(" ", text))
+
+
+def in_script(text: str, language: str | None, traditional: bool) -> str:
+    """Mandarin in one script. Whisper writes either, and Japanese shares many of the characters."""
+    return _opencc("s2t" if traditional else "t2s").convert(text) if language == "zh" else text
+
+
+def written_words(text: str) -> list[regex.Match[str]]:
+    """The words of `text` with their punctuation, or in scripts without spaces its characters."""
+    return list(_WRITTEN.finditer(text))
 
 
 def is_character(token: str) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,9 +14,10 @@ from torch import Tensor
 
 from steermoe.data.manifest import StrPath
 from steermoe.errors import SteerMoEError
+from steermoe.evaluation.masks import draw_masks
 from steermoe.files import write_atomically
 from steermoe.model.network import Network
-from steermoe.recognition.pipeline import Turn
+from steermoe.recognition.turns import Turn
 
 MOST_GROUPS = 12
 GROUP_CLIPS = 20
@@ -44,14 +46,10 @@ class Inspection:
 
     def draw(self, path: StrPath) -> None:
         """A PNG of the layer scales, the gates' entropy, and the experts over time or by group."""
-        try:
-            from matplotlib.figure import Figure
-        except ImportError as error:
-            raise SteerMoEError("pictures need matplotlib: install steermoe with its extra, [plot]") from error
         if not self.scales:
             raise SteerMoEError("this model has no steering to draw")
         rows = -(-len(self.shares) // 2)
-        figure = Figure(figsize=(11, 3 + 3 * rows), layout="constrained")
+        figure = _figure(3 + 3 * rows)
         grid, layers = figure.add_gridspec(1 + rows, 2), range(len(self.scales))
         figure.add_subplot(grid[0, 0], title="Layer scales", xlabel="layer", xticks=layers).bar(layers, self.scales)
         if self.entropy:
@@ -72,8 +70,25 @@ class Inspection:
             for index, (name, shares) in enumerate(self.shares.items()):
                 axes = figure.add_subplot(grid[1 + index // 2, index % 2], title=name, xlabel="expert", ylabel="layer")
                 figure.colorbar(axes.imshow(shares, aspect="auto", origin="lower", vmin=0, vmax=top), label="mean gate")
-        figure.savefig(picture := BytesIO(), format="png", dpi=110)
-        write_atomically(Path(path), picture.getvalue())
+        _save(figure, path)
+
+    def draw_masks(self, path: StrPath) -> None:
+        """A PNG of the attention masks of a three-turn sample."""
+        draw_masks(figure := _figure(10))
+        _save(figure, path)
+
+
+def _figure(height: float) -> Any:
+    try:
+        from matplotlib.figure import Figure
+    except ImportError as error:
+        raise SteerMoEError("pictures need matplotlib: install steermoe with its extra, [plot]") from error
+    return Figure(figsize=(11, height), layout="constrained")
+
+
+def _save(figure: Any, path: StrPath) -> None:
+    figure.savefig(picture := BytesIO(), format="png", dpi=110)
+    write_atomically(Path(path), picture.getvalue())
 
 
 @torch.inference_mode()

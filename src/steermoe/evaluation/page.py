@@ -8,6 +8,7 @@ from rapidfuzz.distance import Levenshtein
 from steermoe.data.languages import UNSPACED
 from steermoe.data.manifest import Labels
 from steermoe.data.normalize import tokens
+from steermoe.evaluation.context import Effect
 from steermoe.evaluation.scoring import Rate, Rates, Score, count_errors
 
 MOST_ROWS = 1000
@@ -57,12 +58,33 @@ def _article(row: Labels, text: str, errors: int, total: int) -> str:
 <p dir="auto"><small>hypothesis</small> {escape(text)}</p></details></article>"""
 
 
+def _changes(effect: Effect, references: Sequence[Labels]) -> str:
+    rows, articles = {row.id: row for row in references}, []
+    for change in sorted(effect.changes, key=lambda change: -change.errors)[:MOST_ROWS]:
+        row, doubt = rows[change.utt_id], "; not in the stock model's beam" * (change.supported is False)
+        articles.append(f"""<article><small>{escape(row.id)}: {change.errors:+} errors{doubt}</small>
+<p dir="auto">{aligned(change.alone, change.text, row.language)}</p>
+<p dir="auto"><small>reference {escape(row.text or "")}</small></p></article>""")
+    return f"""<h2>What context changed</h2>
+<p>{escape(effect.summary()).replace(chr(10), "<br>")}</p>
+<details><summary>each row, worst first: <del>alone</del>, <ins>with context</ins></summary>
+{"".join(articles)}</details>"""
+
+
 def report_page(
-    title: str, references: Sequence[Labels], texts: Mapping[str, str], score: Score, parts: Mapping[str, Score]
+    title: str,
+    references: Sequence[Labels],
+    texts: Mapping[str, str],
+    score: Score,
+    parts: Mapping[str, Score],
+    effect: Effect | None = None,
 ) -> str:
     counted = [(row, texts[row.id], *count_errors(row.text or "", texts[row.id], row.language)) for row in references]
     wrong = sorted((entry for entry in counted if entry[2]), key=lambda entry: (-entry[2], entry[3]))
-    rates = {"all": score, **(score.languages if len(score.languages) > 1 else {}), **parts}
+    languages = {
+        code + " (above twice the mean)" * (code in score.flagged): rate for code, rate in score.languages.items()
+    }
+    rates = {"all": score, **(languages if len(languages) > 1 else {}), **parts}
     shown = f" The worst {MOST_ROWS} are shown." if len(wrong) > MOST_ROWS else ""
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -72,6 +94,7 @@ def report_page(
 {"".join(_rate_row(name, rate) for name, rate in rates.items())}</table>
 <p><small>With 95% intervals. Normaliser: {score.normalizer}.
 Tokens are words (WER), characters in scripts such as Chinese (CER), or both (MER).</small></p>
+{_changes(effect, references) if effect else ""}
 <h2>Errors, worst first</h2>
 <p>{len(wrong)} of {len(counted)} rows have errors.{shown}
 <del>Said but missed</del>, <ins>written but not said</ins>.</p>

@@ -1,26 +1,34 @@
 """Running a model over a manifest and scoring what it says."""
 
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from os.path import abspath
 from pathlib import Path
 from typing import TypeVar
 
-from steermoe.data.manifest import Row, StrPath
+from steermoe.data.manifest import Row, StrPath, sessions
 from steermoe.errors import SteerMoEError
+from steermoe.evaluation.context import Effect, audit_sample, context_effect
 from steermoe.evaluation.page import report_page
-from steermoe.evaluation.parts import read_all_ways, transcripts_by_part
+from steermoe.evaluation.parts import ALONE, CONTEXTS, ORACLE, Reading, read_parts, reader_parts
 from steermoe.evaluation.scoring import Score, check_unique, same_answer, score_texts, with_text
+from steermoe.evaluation.summary import summarize
 from steermoe.files import write_atomically
 from steermoe.model.network import Network
+from steermoe.model.prompts import Prompt
 from steermoe.options import ANSWER_TOKENS, DecodeOptions
 from steermoe.progress import track
 from steermoe.recognition.answers import answer, prompts_about
 from steermoe.recognition.formats import FORMATS
-from steermoe.recognition.pipeline import Turn, decode_mode, map_turns, read_turns, recognize
+from steermoe.recognition.pipeline import settled
+from steermoe.recognition.recordings import Recording
 from steermoe.recognition.results import Transcript
 
 R = TypeVar("R")
+
+QUESTIONS = 32  # that are answered together
 
 
 @dataclass
@@ -31,38 +39,77 @@ class Report:
     options: DecodeOptions
     references: list[Row] = field(default_factory=list)  # the rows that `score` covers
     score: Score | None = None
+    oracle: bool = False  # `score` itself used text that rows list as their context
     parts: dict[str, Score] = field(default_factory=dict)
+    context: Effect | None = None
     accuracy: float | None = None
     transcripts: dict[str, Transcript] = field(default_factory=dict)
     answers: dict[str, str] = field(default_factory=dict)
     refused: list[str] = field(default_factory=list)
     rank: int = 0  # of this process; all have the same report, and the first alone saves it
 
+    @property
+    def detected(self) -> dict[str, dict[str, int]]:
+        """For each language of the references, how many of its rows were found to be in which."""
+        matrix: dict[str, Counter[str]] = {}
+        for row in self.references:
+            matrix.setdefault(row.language or "unknown", Counter())[self.transcripts[row.id].language or "none"] += 1
+        return {language: dict(found.most_common()) for language, found in sorted(matrix.items())}
+
+    def summary(self) -> str:
+        name = "oracle error rate" if self.oracle else "error rate"
+        lines = [summarize({name: self.score, **self.parts})] if self.score else []
+        known = {language: found for language, found in self.detected.items() if language != "unknown"}
+        if self.options.language and known:
+            right, total = (
+                sum(found.get(code, 0) for code, found in known.items()),
+                sum(sum(f.values()) for f in known.values()),
+            )
+            lines.append(f"language found: {right / total:.1%} of {total}")
+        if self.context:
+            lines.append(self.context.summary())
+        if self.accuracy is not None:
+            lines.append(f"answers right: {self.accuracy:.1%} of {len(self.answers)}")
+        if self.refused:
+            lines.append(f"{len(self.refused)} rows were refused and are not in these figures")
+        return "\n".join(lines)
+
     def save(self, folder: StrPath) -> None:
         if self.rank:
             return
         summary = {
             **(asdict(self.score) if self.score else {}),
+            "oracle": self.oracle,
+            "detected": self.detected,
+            "context": self.context and asdict(self.context),
             "accuracy": self.accuracy,
             "parts": {name: asdict(score) for name, score in self.parts.items()},
             "options": asdict(self.options),
             "refused": self.refused,
         }
         lines = [FORMATS["jsonl"](transcript) for transcript in self.transcripts.values()]
-        lines += [json.dumps({"utt_id": id, "answer": text}, ensure_ascii=False) for id, text in self.answers.items()]
-        write_atomically(Path(folder) / "hypotheses.jsonl", "".join(line + "\n" for line in lines))
-        write_atomically(Path(folder) / "report.json", json.dumps(summary, indent=2, ensure_ascii=False) + "\n")
+        lines += [
+            json.dumps({"utt_id": id, "answer": text}, ensure_ascii=False) + "\n" for id, text in self.answers.items()
+        ]
+        files = {
+            "hypotheses.jsonl": "".join(lines),
+            "report.json": json.dumps(summary, indent=2, ensure_ascii=False, default=str) + "\n",
+        }
+        if self.context:
+            files["audit.jsonl"] = "".join(row.located(abspath, row.id).line() for row in audit_sample(self.references))
         if self.score:
             texts = {id: found.text for id, found in self.transcripts.items()}
-            title = f"{Path(self.source).name}: {self.options.decode}, beam {self.options.beam}"
-            write_atomically(
-                Path(folder) / "report.html", report_page(title, self.references, texts, self.score, self.parts)
+            title = (
+                f"{Path(self.source).name}: {self.options.decode}, beam {self.options.beam}{', oracle' * self.oracle}"
             )
+            files["report.html"] = report_page(title, self.references, texts, self.score, self.parts, self.context)
+        for name, content in files.items():
+            write_atomically(Path(folder) / name, content)
 
-    def accept(self, rows: Sequence[Row], results: Iterable[R | SteerMoEError], doing: str) -> dict[str, R]:
+    def accept(self, rows: Sequence[Row], results: Iterable[R | SteerMoEError]) -> dict[str, R]:
         """The results by id, with the errors among them noted."""
         found = {}
-        for row, result in zip(rows, track(results, doing, len(rows)), strict=True):
+        for row, result in zip(rows, results, strict=True):
             if isinstance(result, SteerMoEError):
                 self.refused.append(str(result))
             else:
@@ -82,20 +129,12 @@ def evaluate(
     ranks = network.placement.ranks
     report = Report(str(source), options, rank=ranks.index)
     if spoken:
-        report.options = DecodeOptions(decode_mode(network, options), options.beam, options.language)
-        results = ranks.map(lambda own: recognize(network, read_turns(network, own, options.language), options), spoken)
-        report.transcripts = report.accept(spoken, results, "Transcribing")
-    if heard := [row for row in spoken if row.id in report.transcripts]:
-        report.references = heard
-        report.score = score_texts(heard, {id: found.text for id, found in report.transcripts.items()})
-        if parts:
-            weight = max(network.config.joint.text, network.config.joint.audio)
-            texts = transcripts_by_part(network, read_all_ways(network, heard, options, weight))
-            report.parts = {name: score_texts(heard, found, texts.get("draft")) for name, found in texts.items()}
+        _score_transcripts(network, spoken, report, parts)
     if spoken and network.config.architecture.llm is None:
         report.refused += [f"{row.id}: has a question, and this model has no LLM" for row in asked]
         return report
-    report.answers = report.accept(asked, ranks.map(lambda own: answer_rows(network, own, options), asked), "Answering")
+    answers = ranks.map(lambda own: answer_rows(network, own, options), asked)
+    report.answers = report.accept(asked, track(answers, "Answering", len(asked)))
     if report.answers:
         report.accuracy = sum(
             same_answer(row.answer or "", report.answers[row.id], row.language)
@@ -105,11 +144,33 @@ def evaluate(
     return report
 
 
-def answer_rows(network: Network, rows: Sequence[Row], options: DecodeOptions) -> Iterable[str | SteerMoEError]:
-    questions = {row.id: row.question or "" for row in rows}
+def _score_transcripts(network: Network, rows: Sequence[Row], report: Report, all_parts: bool) -> None:
+    options = report.options = settled(network, report.options)
+    conversational = len(sessions(rows)) < len(rows) or any(row.lists_context for row in rows)
+    contexts: Sequence[str] = [] if options.context == "none" else [ALONE, ORACLE] if conversational else [ALONE]
+    contexts = CONTEXTS if all_parts and conversational else contexts
+    readers = reader_parts(network.config) if all_parts else []
+    readings: dict[str, Reading] = report.accept(rows, read_parts(network, rows, options, [*readers, *contexts]))
+    report.transcripts = {id: reading.transcript for id, reading in readings.items()}
+    report.references = heard = [row for row in rows if row.id in readings]
+    if not heard:
+        return
+    report.score = score_texts(heard, {id: found.text for id, found in report.transcripts.items()})
+    report.oracle = options.context != "none" and any(t.text and not t.audio for row in heard for t in row.listed)
+    if any(reading.context for reading in readings.values()):
+        report.context = context_effect(network, heard, readings)
+    elif not all_parts or not conversational:
+        contexts = []
+    for names in (readers, contexts):
+        texts = {name: {id: reading.text(name) for id, reading in readings.items()} for name in names}
+        report.parts |= {name: score_texts(heard, texts[name], texts[names[0]]) for name in names}
 
-    def work(turns: list[Turn]) -> list[str]:
-        prompts = prompts_about(network, turns, [questions[turn.id] for turn in turns], options)
-        return [found.text for found in answer(network, prompts, ANSWER_TOKENS)]
 
-    return map_turns(network, work, read_turns(network, rows, options.language))
+def answer_rows(network: Network, rows: Sequence[Row], options: DecodeOptions) -> Iterator[str | SteerMoEError]:
+    for first in range(0, len(rows), QUESTIONS):
+        batch = rows[first : first + QUESTIONS]
+        alone = [Recording(replace(row, session=None)) for row in batch]
+        prompts = prompts_about(network, alone, [row.question or "" for row in batch], options)
+        usable = [prompt for prompt in prompts if isinstance(prompt, Prompt)]
+        answers = iter(answer(network, usable, ANSWER_TOKENS) if usable else [])
+        yield from (next(answers).text if isinstance(prompt, Prompt) else prompt for prompt in prompts)

@@ -4,6 +4,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Literal
 
 import numpy as np
@@ -51,6 +52,8 @@ class Comparison:
 @dataclass(frozen=True)
 class Score(Rates):
     languages: dict[str, Rates]
+    flagged: list[str]  # the languages whose error rate is above twice their mean
+    scripts: dict[str, Rate]  # where they are mixed: the rates of the words and of the characters apart
     missing: int  # rows without a hypothesis, which count as empty
     baseline: Comparison | None = None
     normalizer: str = NORMALIZER
@@ -65,7 +68,7 @@ def count_errors(reference: str, hypothesis: str, language: str | None) -> tuple
     return _edits(tokens(reference, language), tokens(hypothesis, language))
 
 
-def _interval(counts: Sequence[tuple[int, int]]) -> tuple[float, float]:
+def interval(counts: Sequence[tuple[int, int]]) -> tuple[float, float]:
     """Of the ratio of the two columns' sums."""
     table, random = np.array(counts), np.random.default_rng(0)
     sums = np.array([table[random.integers(len(table), size=len(table))].sum(0) for _ in range(RESAMPLES)])
@@ -75,7 +78,7 @@ def _interval(counts: Sequence[tuple[int, int]]) -> tuple[float, float]:
 
 def _rate(counts: Sequence[tuple[int, int]]) -> Rate:
     errors, total = map(sum, zip(*counts, strict=True))
-    return Rate(errors / max(total, 1), _interval(counts), errors, total, len(counts))
+    return Rate(errors / max(total, 1), interval(counts), errors, total, len(counts))
 
 
 def _rates(pairs: Sequence[Pair]) -> Rates:
@@ -85,6 +88,13 @@ def _rates(pairs: Sequence[Pair]) -> Rates:
         measure="MER" if len(kinds) > 1 else "CER" if True in kinds else "WER",
         cer=_rate([_edits(*map(characters, pair)) for pair in pairs]),
     )
+
+
+def _by_script(pairs: Sequence[Pair]) -> dict[str, Rate]:
+    def only(pair: Pair, wanted: bool) -> tuple[int, int]:
+        return _edits(*([token for token in side if is_character(token) == wanted] for side in pair))
+
+    return {name: _rate([only(pair, name == "characters") for pair in pairs]) for name in ("words", "characters")}
 
 
 def _pairs(references: Sequence[Labels], texts: Mapping[str, str]) -> list[Pair]:
@@ -105,9 +115,13 @@ def score_texts(
     by_language = defaultdict(list)
     for row, pair in zip(references, pairs, strict=True):
         by_language[row.language or "unknown"].append(pair)
+    rates, languages = _rates(pairs), {language: _rates(rows) for language, rows in sorted(by_language.items())}
+    mean = fmean(rate.error_rate for rate in languages.values())
     return Score(
-        **vars(_rates(pairs)),
-        languages={language: _rates(rows) for language, rows in sorted(by_language.items())},
+        **vars(rates),
+        languages=languages,
+        flagged=[language for language, rate in languages.items() if rate.error_rate > 2 * mean],
+        scripts=_by_script(pairs) if rates.measure == "MER" else {},
         missing=sum(row.id not in texts for row in references),
         baseline=None if baseline is None else _compare(pairs, _pairs(references, baseline)),
     )

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
-from steermoe.evaluation.scoring import Rates, Score
+from steermoe.evaluation.scoring import Rate, Rates, Score
 
 
-def _line(name: str, rate: Rates) -> str:
+def _line(name: str, rate: Rate) -> str:
     low, high = rate.interval
-    line = f"{name:<20}{rate.error_rate:>8.2%} {rate.measure}  [{low:.2%}, {high:.2%}]"
+    measure = rate.measure if isinstance(rate, Rates) else ""
+    line = f"{name:<20}{rate.error_rate:>8.2%} {measure:3}  [{low:.2%}, {high:.2%}]"
     line += f"  {rate.errors} errors in {rate.tokens} tokens"
     if isinstance(rate, Score) and rate.baseline and rate.baseline.interval != (0, 0):
         low, high = (100 * end for end in rate.baseline.interval)
@@ -21,7 +22,11 @@ def summarize(scores: Mapping[str, Score]) -> str:
     (name, first), *others = scores.items()
     lines = [_line(name, first)]
     if len(first.languages) > 1:
-        lines += [_line(f"  {language}", rate) for language, rate in first.languages.items()]
+        lines += [
+            _line(f"  {language}", rate) + "; above twice the mean" * (language in first.flagged)
+            for language, rate in first.languages.items()
+        ]
+    lines += [_line(f"  in {script}", rate) for script, rate in first.scripts.items()]
     lines += [_line(name, score) for name, score in others]
     missing = f", {first.missing} without a hypothesis" if first.missing else ""
     return "\n".join([*lines, f"{first.rows} rows{missing}; 95% intervals; normaliser {first.normalizer}"])

@@ -1,9 +1,10 @@
-"""The only trained part: steering inside the encoder, and the projection into the LLM."""
+"""The only trained part: steering inside the encoder, and the projection into the LLM, and the context modules."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from steermoe.model.attention import CrossAttention
 from steermoe.model.lora import LoRA
 
 
@@ -52,6 +53,8 @@ class Aligner(nn.Module):
         self.steering = Steering(layers, experts, width) if experts else None
         self.projection = projection(width, llm_width, rank) if llm_width else None
         self.lora: LoRA | None = None
+        self.llm_lora: LoRA | None = None
+        self.attention: CrossAttention | None = None
         self.kept: Steering | None = None  # the steering that the projection was trained with, if that has moved since
 
     @property
@@ -69,6 +72,10 @@ class Aligner(nn.Module):
             groups["projection"] = list(self.projection[-1].parameters())
             if len(self.projection) > 1:
                 groups["reduction"] = list(self.projection[0].parameters())
-        if self.lora is not None:
-            groups["lora"] = list(self.lora.parameters())
+        for name, lora in (("lora", self.lora), ("llm_lora", self.llm_lora)):
+            if lora is not None:
+                groups[name] = list(lora.parameters())
+        if self.attention is not None:
+            groups["context"] = [parameter for parameter in self.attention.parameters() if parameter.ndim]
+            groups["gates"] = [parameter for parameter in self.attention.parameters() if not parameter.ndim]
         return groups

@@ -1,15 +1,15 @@
 """What a model is made of, and what it was trained to do."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from steermoe.options import Decode
+from steermoe.options import Decode, Sides
 
-FORMAT = 1
+FORMAT = 2
 LED_SECONDS = 0.5
 
-Skill = Literal["draft", "write", "answer"]
+Skill = Literal["draft", "write", "answer", "context"]
 Evidence = Literal["text", "audio"]
 
 
@@ -31,11 +31,23 @@ class Base(Settings):
         return {"id": value} if isinstance(value, str) else value
 
 
+class Attention(Settings):
+    """The context encoder, and the gated cross-attention after `sites` layers of the LLM, counted from its last."""
+
+    width: int = Field(default=128, ge=4, multiple_of=4)
+    layers: int = Field(default=1, ge=0)
+    sites: int = Field(default=3, ge=1)
+    stride: int = Field(default=2, ge=1)  # layers from one site to the next
+    audio: float = Field(default=0.0, ge=0, le=1)  # the share of neighbours that it trains on as audio, not text
+
+
 class Architecture(Settings):
     encoder: Base
     llm: Base | None = None
     experts: int = Field(default=8, ge=0)
     lora: int | None = Field(default=None, ge=1)  # the rank of LoRA on the encoder
+    llm_lora: int | None = Field(default=None, ge=1)  # and on the LLM, which is off for plain text
+    attention: Attention | None = None  # with it, context comes in by cross-attention instead of the prompt
     pool: int = Field(default=4, ge=1)
     pooling: Literal["average", "max"] = "average"
     rank: int | None = Field(default=None, ge=1)
@@ -43,6 +55,12 @@ class Architecture(Settings):
     tail: float = Field(default=0.0, ge=0)  # seconds of silence after a clip at true length
     lead: float = Field(default=0.0, ge=0, le=1)  # seconds of silence before a clip under LED_SECONDS
     instruction: str = "Transcribe the audio."
+
+    @model_validator(mode="after")
+    def _has_its_llm(self) -> Self:
+        if (self.attention or self.llm_lora) and not self.llm:
+            raise ValueError("attention and llm_lora are parts of an LLM, so give llm")
+        return self
 
 
 class Joint(Settings):
@@ -58,6 +76,7 @@ class ModelConfig(Settings):
     architecture: Architecture
     skills: tuple[Skill, ...] = ()
     decode: Decode = "draft"
+    context: Sides = "none"  # the default
     joint: Joint = Joint()
     # Given where the steering has moved on since the projection was trained. Audio tokens then come
     # from a kept copy of the earlier steering, with the tail that it had.

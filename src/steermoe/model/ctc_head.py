@@ -1,6 +1,7 @@
 """A frozen CTC layer as the head, with a prefix beam search."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -10,10 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from steermoe.model.encoder import Draft, Encoded
+from steermoe.model.encoder import Alignment, Draft, Encoded
 from steermoe.model.search import Hypothesis
 
 UNLIKELY = 12.0  # nats behind a frame's best token, past which a token is not tried
+LINGERING = 0.01  # nats a frame, so that the silence before and after a text is not given to its words
 
 Prefix = tuple[int, ...]
 
@@ -83,6 +85,32 @@ class CTCHead:
             hypotheses = [Hypothesis(spell(list(tokens)).strip(), logprob, length) for tokens, logprob in found]
             drafts.append(Draft(self.languages[0], hypotheses))
         return drafts
+
+    def language_logprobs(self, encoded: Encoded, heard: Tensor) -> Tensor:
+        return heard.new_zeros(*heard.shape[:2], 1, dtype=torch.float32)
+
+    def score(
+        self, encoded: Encoded, beams: Sequence[Sequence[str]], languages: Sequence[str]
+    ) -> list[list[Hypothesis]]:
+        found = []
+        for logprobs, frames, beam in zip(self._logprobs(encoded), encoded.frames, beams, strict=True):
+            targets = [self._tokens(text) for text in beam]
+            costs = ctc_costs(logprobs.expand(len(beam), -1, -1), [frames] * len(beam), targets, self.blank)
+            scores = (-costs).masked_fill(costs == 0, -torch.inf).tolist()
+            found.append(
+                [Hypothesis(text, score, len(targets[0]) + 1) for text, score in zip(beam, scores, strict=True)]
+            )
+        return found
+
+    def align(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str]) -> list[Alignment]:
+        """A token lasts from its peak through the blanks that follow."""
+        found = []
+        for text, logprobs in zip(texts, self._logprobs(encoded), strict=True):
+            words = [(word.start(), token) for word in re.finditer(r"\S+", text) for token in self._tokens(word[0])]
+            own = logprobs[:, [self.blank, *(token for _, token in words), self.blank]].T
+            own[1:-1] = own[1:-1].logaddexp(own[0] - LINGERING)
+            found.append(Alignment([start for start, _ in words], own))
+        return found
 
     def costs(
         self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None], stock: Encoded | None

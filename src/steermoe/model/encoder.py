@@ -1,11 +1,12 @@
 """The seam for speech encoders: all that steering, training and decoding know of one."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from steermoe.data.audio import Waveform
 from steermoe.model.search import Hypothesis
@@ -20,10 +21,22 @@ class Encoded:
     hidden: Tensor  # (batch, frames, width)
     frames: list[int]  # how many of them each clip fills
     seconds: list[float]  # of each clip, without padding
+    memo: dict[str, Any] = field(default_factory=dict)  # what the head has made of it already
 
     @property
     def mask(self) -> Tensor:
         return length_mask(self.frames, self.hidden)
+
+    def split(self) -> list["Encoded"]:
+        """Each clip as a batch of its own, without padding."""
+        clips = zip(self.hidden, self.frames, self.seconds, strict=True)
+        return [Encoded(hidden[None, :frames], [frames], [seconds]) for hidden, frames, seconds in clips]
+
+    @staticmethod
+    def join(clips: Sequence["Encoded"]) -> "Encoded":
+        """The reverse of `split`."""
+        hidden = pad_sequence([clip.hidden[0] for clip in clips], batch_first=True)
+        return Encoded(hidden, [clip.frames[0] for clip in clips], [clip.seconds[0] for clip in clips])
 
 
 def length_mask(lengths: Sequence[int], padded: Tensor) -> Tensor:
@@ -46,7 +59,14 @@ class Forced:
 
     logits: Tensor  # (targets, vocabulary)
     targets: Tensor  # (targets,)
-    rows: Tensor  # (targets,) the clip that each belongs to
+    rows: Tensor  # (targets,) the text that each belongs to
+    hidden: Tensor  # (targets, width) before the output layer
+
+
+@dataclass(frozen=True)
+class Alignment:
+    starts: list[int]  # of each token, in characters of the text
+    affinity: Tensor  # (1 + tokens + 1, frames), with a row for what comes before the text, and for what follows
 
 
 class Head(Protocol):
@@ -66,6 +86,17 @@ class Head(Protocol):
 
     def draft(self, encoded: Encoded, languages: Sequence[Sequence[str]], beam: int) -> list[Draft]:
         """Transcribe each clip in the language that `detect` gives."""
+
+    def language_logprobs(self, encoded: Encoded, heard: Tensor) -> Tensor:
+        """(batch, parts, languages), for each part of a clip that the mask `heard` (batch, parts, frames) leaves."""
+
+    def score(
+        self, encoded: Encoded, beams: Sequence[Sequence[str]], languages: Sequence[str]
+    ) -> list[list[Hypothesis]]:
+        """Each clip's texts as if the draft had found them."""
+
+    def align(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str]) -> list[Alignment]:
+        """Where in its clip each token of each text is likely to be."""
 
     def costs(
         self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None], stock: Encoded | None

@@ -2,27 +2,34 @@
 
 import copy
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from transformers import Cache
+from transformers import Cache, GradientCheckpointingLayer
 from transformers.cache_utils import DynamicLayer
 
+from steermoe.model.attention import CrossAttention
 from steermoe.model.encoder import Forced, length_mask
+from steermoe.model.lora import LoRA
 from steermoe.model.prompts import Chat, Prompt
-from steermoe.model.search import Hypothesis, search
+from steermoe.model.search import Beam, Hypothesis, Sampling, finish, searching
+from steermoe.model.tree import Tree, tree_mask
 
 
 class LLM:
-    def __init__(self, model: Any, tokenizer: Any) -> None:
-        self.model = model
+    def __init__(self, model: Any, tokenizer: Any, attention: CrossAttention | None = None) -> None:
+        self.model, self.attention = model, attention
         self.chat = Chat(tokenizer)
+        self.layers = nn.ModuleList(part for part in model.modules() if isinstance(part, GradientCheckpointingLayer))
+        self.lora: LoRA | None = None
         ends = model.generation_config.eos_token_id
         self.stops = {self.chat.end, *(ends if isinstance(ends, list) else [ends])} - {None}
         self.max_tokens: int = getattr(model.config.get_text_config(), "max_position_embeddings", 2**15)
@@ -34,11 +41,23 @@ class LLM:
         output = self.model(**inputs, **{self._cache: cache})
         return output.logits, next((value for value in output.values() if isinstance(value, Cache)), None)
 
+    def _trained_parts(self, prompts: Sequence[Prompt], context: Sequence[Tensor] | None, where: Tensor) -> ExitStack:
+        """For one pass: cross-attention if there is context to read, and no LoRA for plain text."""
+        parts = ExitStack()
+        if self.lora and not any(prompt.heard for prompt in prompts):
+            parts.enter_context(self.lora.switched_off())
+        if self.attention and context:
+            parts.enter_context(self.attention.injected(list(self.layers), context, where))
+        return parts
+
+    def _context(self, prompts: Sequence[Prompt]) -> list[Tensor] | None:
+        return self.attention.encode([prompt.memory for prompt in prompts]) if self.attention else None
+
     @cached_property
     def _opening(self) -> Cache | None:
         """The state after the template's opening, which is most of a short clip's prompt.
 
-        None for sliding or recurrent layers, which may not resume with several tokens at once.
+        None for sliding or recurrent layers, which take neither a tree nor several tokens upon a cache.
         """
         if not self.chat.opening:
             return None
@@ -49,65 +68,101 @@ class LLM:
 
     def _skip_opening(self, prompts: Sequence[Prompt]) -> tuple[Sequence[Prompt], Cache | None]:
         """The prompts without what they all begin with, and the state after it."""
-        alike = self.shares_opening and all(prompt.before == self.chat.opening for prompt in prompts)
+        alike = self.shares_opening and not self.lora and all(prompt.before == self.chat.opening for prompt in prompts)
         if not alike or self._opening is None:
             return prompts, None
         cache = copy.deepcopy(self._opening)
         cache.reorder_cache(torch.zeros(len(prompts), dtype=torch.long, device=self.model.device))
         return [replace(prompt, before=[]) for prompt in prompts], cache
 
-    def _embed(self, prompts: Sequence[Prompt]) -> list[Tensor]:
+    def embed(self, texts: Sequence[list[int]]) -> Sequence[Tensor]:
+        """One (tokens, width) tensor a text."""
+        flat = torch.tensor([token for text in texts for token in text], dtype=torch.long, device=self.model.device)
+        return self.model.get_input_embeddings()(flat).split([len(text) for text in texts])
+
+    def _inputs(self, prompts: Sequence[Prompt]) -> list[Tensor]:
         """One (positions, width) tensor a prompt."""
-        texts = [tokens for prompt in prompts for tokens in (prompt.before, prompt.after)]
-        flat = torch.tensor([token for text in texts for token in text], device=self.model.device)
-        parts = self.model.get_input_embeddings()(flat).split([len(text) for text in texts])
+        parts = self.embed([tokens for prompt in prompts for tokens in (prompt.before, prompt.after)])
         return [
             torch.cat([before, after] if prompt.audio is None else [before, prompt.audio.to(before), after])
             for prompt, before, after in zip(prompts, parts[::2], parts[1::2], strict=True)
         ]
 
-    def force(self, prompts: Sequence[Prompt], targets: Sequence[list[int]]) -> Forced:
-        """Predict each prompt's target in one pass, with logits at the target positions alone."""
+    def force(self, prompts: Sequence[Prompt], beams: Sequence[Sequence[list[int]]]) -> Forced:
+        """Predict the targets in each prompt's beam in one pass, with logits at their positions alone."""
         prompts, cache = self._skip_opening(prompts)
-        full = [replace(p, after=p.after + target[:-1]) for p, target in zip(prompts, targets, strict=True)]
+        trees = [Tree.of(len(prompt), beam) for prompt, beam in zip(prompts, beams, strict=True)]
+        full = [replace(prompt, after=prompt.after + tree.tokens) for prompt, tree in zip(prompts, trees, strict=True)]
         # Padding on the right needs no attention mask: a causal model never looks there.
-        inputs = pad_sequence(self._embed(full), batch_first=True)
-        given = length_mask([len(prompt) - 1 for prompt in prompts], inputs)
-        rows, positions = (length_mask([len(row) for row in full], inputs) & ~given).nonzero(as_tuple=True)
-        # Selecting just before the output layer leaves any scaling or capping of logits to the model itself.
-        output = self.model.get_output_embeddings()
-        with output.register_forward_pre_hook(lambda _, hidden: hidden[0][rows, positions][None]):
-            logits, _ = self._forward(cache, inputs_embeds=inputs, use_cache=cache is not None)
-        flat = torch.tensor([token for target in targets for token in target], device=inputs.device)
-        return Forced(logits[0].float(), flat, rows)
+        inputs = pad_sequence(self._inputs(full), batch_first=True)
+        branching = {}
+        if any(len(beam) > 1 for beam in beams):
+            branching = tree_mask(trees, 0 if cache is None else len(self.chat.opening), inputs)
+        paths = [(row, path) for row, tree in enumerate(trees) for path in tree.paths]
+        places = [(index, row, position) for index, (row, path) in enumerate(paths) for position in path]
+        owners, rows, positions = torch.tensor(places, device=inputs.device).T
+        states = []
 
-    def score(self, prompts: Sequence[Prompt], targets: Sequence[list[int]]) -> list[float]:
-        """The log-probability of each prompt's target."""
-        forced = self.force(prompts, targets)
+        def select(_: nn.Module, hidden: tuple[Tensor]) -> Tensor:
+            """Selecting just before the output layer leaves any scaling or capping of logits to the model itself."""
+            states.append(hidden[0][rows, positions])
+            return states[0][None]
+
+        replying = ~length_mask([len(prompt) - prompt.replied - 1 for prompt in prompts], inputs)
+        output = self.model.get_output_embeddings()
+        with output.register_forward_pre_hook(select), self._trained_parts(prompts, self._context(prompts), replying):
+            logits, _ = self._forward(cache, inputs_embeds=inputs, use_cache=cache is not None, **branching)
+        flat = torch.tensor([token for beam in beams for target in beam for token in target], device=inputs.device)
+        return Forced(logits[0].float(), flat, owners, states[0])
+
+    def score(self, prompts: Sequence[Prompt], beams: Sequence[Sequence[list[int]]]) -> list[list[float]]:
+        """The log-probability of each target in each prompt's beam."""
+        targets = [target for beam in beams for target in beam]
+        if self._opening is None:
+            repeated = [prompt for prompt, beam in zip(prompts, beams, strict=True) for _ in beam]
+            forced = self.force(repeated, [[target] for target in targets])
+        else:
+            forced = self.force(prompts, beams)
         costs = F.cross_entropy(forced.logits, forced.targets, reduction="none").cpu()
-        return [-row.sum().item() for row in costs.split([len(target) for target in targets])]
+        scores = (-row.sum().item() for row in costs.split([len(target) for target in targets]))
+        return [list(islice(scores, len(beam))) for beam in beams]
 
     def write(
         self, prompts: Sequence[Prompt], budgets: Sequence[int], beam: int = 1, stop_loops: bool = True
     ) -> list[Hypothesis]:
         """The best continuation of each prompt. It never samples, whatever the LLM's generation config says."""
+        return [found[0] for found in finish(self.writing(prompts, budgets, beam, stop_loops))]
+
+    def writing(
+        self,
+        prompts: Sequence[Prompt],
+        budgets: Sequence[int],
+        beam: int,
+        stop_loops: bool,
+        sampling: Sampling | None = None,
+    ) -> Iterator[list[Beam]]:
+        """The searches after each token."""
         prompts, cache = self._skip_opening(prompts)
-        inputs = pad_sequence(self._embed(prompts), batch_first=True, padding_side="left")
+        context = self._context(prompts)
+        inputs = pad_sequence(self._inputs(prompts), batch_first=True, padding_side="left")
         mask = length_mask([len(prompt) for prompt in prompts], inputs).flip(1).long()
         mask = F.pad(mask, (0 if cache is None else len(self.chat.opening), 0), value=1)
 
         def read(count: int, **given: Tensor) -> Tensor:
             nonlocal cache
             positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -count:]
-            logits, cache = self._forward(
-                cache, **given, attention_mask=mask, position_ids=positions, use_cache=True, logits_to_keep=1
-            )
-            return logits[:, -1].float().log_softmax(-1)
+            with self._trained_parts(prompts, context, positions == positions[:, -1:]):
+                logits, cache = self._forward(
+                    cache, **given, attention_mask=mask, position_ids=positions, use_cache=True, logits_to_keep=1
+                )
+            return (sampling or Sampling()).perturb(logits[:, -1].float()).log_softmax(-1)
 
         def step(clips: Tensor, parents: Tensor, tokens: Tensor) -> Tensor:
-            nonlocal mask
+            nonlocal mask, context
             assert cache is not None
-            cache.reorder_cache(parents)
+            if parents.tolist() != list(range(len(mask))):
+                cache.reorder_cache(parents)
+                context = context and [part[parents] for part in context]
             mask = F.pad(mask[parents], (0, 1), value=1)
             return read(1, input_ids=tokens[:, None])
 
@@ -115,4 +170,4 @@ class LLM:
             return self.chat.tokenizer.decode(list(tokens), skip_special_tokens=True).strip()
 
         first = read(inputs.shape[1], inputs_embeds=inputs)
-        return [found[0] for found in search(first, step, budgets, beam, self.stops, spell, stop_loops)]
+        return searching(first, step, budgets, beam, self.stops, spell, stop_loops)

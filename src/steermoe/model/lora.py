@@ -1,4 +1,4 @@
-"""The paper's baseline: LoRA on the encoder's attention and feed-forward layers."""
+"""LoRA on attention and feed-forward layers: the paper's baseline in the encoder, and an option in the LLM."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ ADAPTER = "default"
 
 
 class LoRA(nn.Module):
-    """peft puts the weights inside the encoder; this holds them too, so that they train and save with the aligner."""
+    """peft puts the weights inside the blocks; this holds them too, so that they train and save with the aligner."""
 
     def __init__(self, blocks: nn.ModuleList, rank: int) -> None:
         from peft import LoraConfig, inject_adapter_in_model  # seconds to import, and few models need it

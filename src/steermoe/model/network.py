@@ -10,18 +10,21 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GradientCheckpointingLayer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from steermoe.data.audio import SAMPLE_RATE, Waveform
 from steermoe.errors import SteerMoEError
 from steermoe.model.aligner import Aligner, pool
+from steermoe.model.attention import CrossAttention
 from steermoe.model.config import LED_SECONDS, Base, ModelConfig
 from steermoe.model.conformer import Parakeet, W2vBert
+from steermoe.model.context import Context, by_attention, in_prompt
 from steermoe.model.encoder import Encoded, Encoder, Head
 from steermoe.model.hub import frozen, pretrained
 from steermoe.model.llm import LLM
 from steermoe.model.lora import LoRA
 from steermoe.model.placement import Placement
+from steermoe.model.prompts import Prompt
 from steermoe.model.whisper import WhisperEncoder
 
 # By the `model_type` in a base model's config.
@@ -44,6 +47,10 @@ class Network:
         self.aligner = Aligner(len(self.encoder.blocks), self.encoder.width, shape.experts, llm_width, shape.rank)
         if shape.lora:
             self.aligner.lora = LoRA(self.encoder.blocks, shape.lora)
+        if shape.attention and llm_width:
+            self.aligner.attention = CrossAttention(shape.attention, llm_width)
+        if shape.llm_lora:
+            self.aligner.llm_lora = self.llm.lora = LoRA(self.llm.layers, shape.llm_lora)
         if config.kept_tail is not None:
             self.aligner.kept = copy.deepcopy(self.aligner.steering)
         self.aligner.to(placement.device)
@@ -55,7 +62,8 @@ class Network:
         base = self.config.architecture.llm
         if base is None:
             raise SteerMoEError(f"{self.config.architecture.encoder.id}: has no LLM, so it only transcribes")
-        return LLM(frozen(AutoModelForCausalLM, base, self.placement), pretrained(AutoTokenizer, base))
+        model = frozen(AutoModelForCausalLM, base, self.placement)
+        return LLM(model, pretrained(AutoTokenizer, base), self.aligner.attention)
 
     @property
     def head(self) -> Head:
@@ -75,7 +83,7 @@ class Network:
         layers = list(self.encoder.blocks)
         if llm:
             self.llm.shares_opening = False
-            layers += [layer for layer in self.llm.model.modules() if isinstance(layer, GradientCheckpointingLayer)]
+            layers += self.llm.layers
         for layer in layers:
             layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
 
@@ -100,6 +108,15 @@ class Network:
         """A lone word that is cut out tightly sounds like a click, unless some silence comes first."""
         lead = round(self.config.architecture.lead * SAMPLE_RATE)
         return [np.pad(clip, (lead, 0)) if len(clip) < LED_SECONDS * SAMPLE_RATE else clip for clip in clips]
+
+    def transcription(
+        self, audio: Tensor | None, context: Context, language: str | None, prompted: bool = False
+    ) -> Prompt:
+        """What the LLM reads before a transcript. Cross-attention takes the context, unless it is to be `prompted`."""
+        shape = self.config.architecture
+        if shape.attention and not prompted:
+            return by_attention(self.llm, shape.instruction, audio, context, hears=shape.attention.audio > 0)
+        return in_prompt(self.llm, shape.instruction, audio, context, language)
 
     def pooled(self, encoded: Encoded) -> list[Tensor]:
         """Pool and norm: one (tokens, encoder width) tensor a clip."""

@@ -1,7 +1,7 @@
 """The one batched beam search, for the head and the LLM alike. A beam of 1 is greedy."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -28,6 +28,20 @@ class Hypothesis:
     @property
     def score(self) -> float:
         return self.logprob / self.length
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 0.0
+    random: torch.Generator | None = None
+
+    def perturb(self, logits: Tensor) -> Tensor:
+        """With Gumbel noise added, the greedy choice is a sample."""
+        if not self.temperature:
+            return logits
+        return logits - self.temperature * torch.empty(logits.shape).exponential_(generator=self.random).log().to(
+            logits
+        )
 
 
 class Step(Protocol):
@@ -63,7 +77,7 @@ def token_budget(seconds: float) -> int:
     return SPARE_TOKENS + math.ceil(TOKENS_PER_SECOND * seconds)
 
 
-class _Beam:
+class Beam:
     """The search of one clip, which no other clip in the batch can affect."""
 
     def __init__(
@@ -98,6 +112,11 @@ class _Beam:
         self.finished.sort(key=lambda hypothesis: -hypothesis.score)
 
     @property
+    def text(self) -> str:
+        """The best so far."""
+        return self.finished[0].text if self.done else self.spell([*map(ord, self.paths[0].symbols)])
+
+    @property
     def done(self) -> bool:
         if not self.paths:
             return True
@@ -105,7 +124,7 @@ class _Beam:
         return len(self.finished) >= self.size and leader.totals[-1] / len(leader.symbols) <= self.finished[0].score
 
 
-def search(
+def searching(
     first: Tensor,
     step: Step,
     budgets: Sequence[int],
@@ -113,12 +132,12 @@ def search(
     stops: Collection[int],
     spell: Callable[[Sequence[int]], str],
     stop_loops: bool = True,
-) -> list[list[Hypothesis]]:
-    """Each clip's hypotheses, best mean log-probability first. `first` is (clips, vocabulary).
+) -> Iterator[list[Beam]]:
+    """Each clip's search, after every token. `first` is (clips, vocabulary).
 
     A clip leaves the batch as soon as it is done.
     """
-    beams = [_Beam(beam, budget, stops, spell, stop_loops) for budget in budgets]
+    beams = [Beam(beam, budget, stops, spell, stop_loops) for budget in budgets]
     active, logprobs, vocabulary = beams, first, first.shape[1]
     totals = first.new_zeros(len(beams), 1)
     while True:
@@ -129,8 +148,9 @@ def search(
         for state, choice in zip(active, choices, strict=True):
             state.extend(*choice)
         kept = [clip for clip, state in enumerate(active) if not state.done]
+        yield beams
         if not kept:
-            return [state.finished for state in beams]
+            return
         active = [active[clip] for clip in kept]
         # A beam that has lost paths to loops is filled up with rows that cannot win.
         rows = [
@@ -141,3 +161,9 @@ def search(
         parents, tokens, scores = (torch.tensor(column, device=first.device) for column in zip(*rows, strict=True))
         totals = scores.view(-1, beam)
         logprobs = step(torch.tensor(kept, device=first.device), parents, tokens)
+
+
+def finish(steps: Iterable[list[Beam]]) -> list[list[Hypothesis]]:
+    """Search to the end: each clip's hypotheses, best mean log-probability first."""
+    *_, beams = steps
+    return [beam.finished for beam in beams]

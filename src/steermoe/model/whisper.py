@@ -1,19 +1,23 @@
 """Whisper's encoder at a clip's true length. transformers' own takes 30 s only, so its layers are driven here."""
 
+import copy
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import AutoModelForSpeechSeq2Seq, AutoTokenizer
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AttentionInterface, AutoModelForSpeechSeq2Seq, AutoTokenizer
 from transformers.audio_utils import mel_filter_bank
 
 from steermoe.data.audio import SAMPLE_RATE, Waveform
 from steermoe.model.config import Base
 from steermoe.model.encoder import Encoded, Steer, length_mask
 from steermoe.model.hub import frozen, pretrained
+from steermoe.model.kernels import attend
 from steermoe.model.placement import Placement
 from steermoe.model.whisper_head import WhisperHead
 
@@ -24,6 +28,14 @@ FRAME_RATE = SAMPLE_RATE // FRAME
 REACH = 3  # frames past a clip's end that the FFT and the convolutions see
 
 
+def _attention(_: Any, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, **unused: Any) -> Any:
+    """For transformers' layers, which have scaled the queries already."""
+    return attend(queries, keys, values, mask, scaled=True).transpose(1, 2), None
+
+
+AttentionInterface.register("steermoe", _attention)
+
+
 class WhisperEncoder:
     def __init__(self, base: Base, placement: Placement) -> None:
         self.model = frozen(AutoModelForSpeechSeq2Seq, base, placement)
@@ -31,6 +43,9 @@ class WhisperEncoder:
         config = self.model.config
         self.width: int = config.d_model
         self.blocks = self.model.model.encoder.layers
+        for layer in self.blocks:
+            layer.self_attn.config = copy.copy(config)
+            layer.self_attn.config._attn_implementation = "steermoe"
         self.frame_rate = float(FRAME_RATE)
         self.window: float = config.max_source_positions / FRAME_RATE
         self.stock_tail = self.window
@@ -47,8 +62,19 @@ class WhisperEncoder:
         return (mel.maximum(mel.amax((1, 2), keepdim=True) - 8) + 4) / 4
 
     def encode(self, clips: Sequence[Waveform], tail: float, steer: Steer | None) -> Encoded:
-        encoder, most = self.model.model.encoder, self.model.config.max_source_positions
+        most = self.model.config.max_source_positions
         frames = [min(most, math.ceil((len(clip) + tail * SAMPLE_RATE) / FRAME)) for clip in clips]
+        # A CPU is quickest on what fits its cache, and a GPU on one large batch.
+        groups = [[index] for index in range(len(clips))] if self.model.device.type == "cpu" else [range(len(clips))]
+        hidden = [
+            row
+            for group in groups
+            for row in self._encode([clips[index] for index in group], [frames[index] for index in group], steer)
+        ]
+        return Encoded(pad_sequence(hidden, batch_first=True), frames, [len(clip) / SAMPLE_RATE for clip in clips])
+
+    def _encode(self, clips: Sequence[Waveform], frames: list[int], steer: Steer | None) -> Tensor:
+        encoder, most = self.model.model.encoder, self.model.config.max_source_positions
         # Past its end every clip meets real silence, alone as in a batch, so the convolutions need no mask.
         # Whole seconds keep the number of FFT and convolution plans small.
         padded = min(most, math.ceil((max(frames) + REACH) / FRAME_RATE) * FRAME_RATE)
@@ -63,7 +89,7 @@ class WhisperEncoder:
             hidden = layer(hidden, mask)
             if steer is not None:
                 hidden = steer(index, hidden)
-        return Encoded(hidden, frames, [len(clip) / SAMPLE_RATE for clip in clips])
+        return hidden
 
     def norm(self, hidden: Tensor) -> Tensor:
         return self.model.model.encoder.layer_norm(hidden)

@@ -1,6 +1,7 @@
 """Whisper's frozen decoder as the head: it drafts a beam, names the language and notices silence."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import torch
@@ -9,8 +10,9 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from steermoe.errors import SteerMoEError
-from steermoe.model.encoder import Draft, Encoded, Forced, length_mask
-from steermoe.model.search import Hypothesis, search, token_budget
+from steermoe.model.encoder import Alignment, Draft, Encoded, Forced
+from steermoe.model.kernels import attend
+from steermoe.model.search import Hypothesis, finish, searching, token_budget
 
 # Whisper's own rule for silence: it thinks so, and is unsure of the words that it found.
 NO_SPEECH_PROBABILITY = 0.6
@@ -24,12 +26,13 @@ def _heads(attention: Any, states: Tensor) -> Tensor:
 
 
 def _keys_values(attention: Any, states: Tensor) -> KeysValues:
-    return _heads(attention, attention.k_proj(states)), _heads(attention, attention.v_proj(states))
+    keys, values = (_heads(attention, project(states)).contiguous() for project in (attention.k_proj, attention.v_proj))
+    return keys, values
 
 
 def _attend(attention: Any, states: Tensor, memory: KeysValues, mask: Tensor | None) -> Tensor:
     queries = _heads(attention, attention.q_proj(states))
-    return attention.out_proj(F.scaled_dot_product_attention(queries, *memory, mask).transpose(1, 2).flatten(2))
+    return attention.out_proj(attend(queries, *memory, mask).transpose(1, 2).flatten(2))
 
 
 class _Decoding:
@@ -41,17 +44,20 @@ class _Decoding:
 
     def __init__(self, model: Any, encoded: Encoded) -> None:
         self.decoder = model.model.decoder
-        features = model.model.encoder.layer_norm(encoded.hidden)
-        self.audio = [_keys_values(layer.encoder_attn, features) for layer in self.decoder.layers]
+        if "audio" not in encoded.memo:
+            features = model.model.encoder.layer_norm(encoded.hidden)
+            encoded.memo["audio"] = [_keys_values(layer.encoder_attn, features) for layer in self.decoder.layers]
+        self.audio: list[KeysValues] = list(encoded.memo["audio"])
         self.audio_mask = encoded.mask[:, None, None]
         self.past: dict[int, KeysValues] = {}
         self.position = 0
+        self.audio_queries: list[Tensor] = []  # for each layer, what the last tokens asked of the audio
 
     def read(self, tokens: Tensor) -> Tensor:
         """Append (rows, count) tokens: (rows, count, width)."""
         start, self.position = self.position, self.position + tokens.shape[1]
         hidden = self.decoder.embed_tokens(tokens) + self.decoder.embed_positions.weight[start : self.position]
-        causal = None
+        causal, self.audio_queries = None, []
         if tokens.shape[1] > 1:
             causal = tokens.new_ones(tokens.shape[1], self.position, dtype=torch.bool).tril(start)
         for index, layer in enumerate(self.decoder.layers):
@@ -63,9 +69,17 @@ class _Decoding:
             self.past[index] = keys, values
             hidden = hidden + _attend(layer.self_attn, states, (keys, values), causal)
             states = layer.encoder_attn_layer_norm(hidden).view(len(self.audio_mask), -1, hidden.shape[-1])
+            self.audio_queries.append(states)
             hidden = hidden + _attend(layer.encoder_attn, states, self.audio[index], self.audio_mask).view_as(hidden)
             hidden = hidden + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden))))
         return self.decoder.layer_norm(hidden)
+
+    def attention(self, layer: int, head: int) -> Tensor:
+        """One head's weights on the audio, for the tokens that were read last: (clips, tokens, frames)."""
+        attention = self.decoder.layers[layer].encoder_attn
+        queries = _heads(attention, attention.q_proj(self.audio_queries[layer]))[:, head].float()
+        scores = queries @ self.audio[layer][0][:, head].float().mT / queries.shape[-1] ** 0.5
+        return scores.masked_fill(~self.audio_mask[:, 0], -torch.inf).softmax(-1)
 
     def keep(self, clips: Tensor, rows: Tensor) -> None:
         for index, (keys, values) in self.past.items():
@@ -96,6 +110,10 @@ class WhisperHead:
             self.languages = {tag.strip("<|>"): token for tag, token in generation.lang_to_id.items()}
             self.task = [generation.task_to_id["transcribe"], no_timestamps]
         self.max_tokens: int = model.config.max_target_positions - 2 - len(self.task)
+        layers, heads = model.config.decoder_layers, model.config.decoder_attention_heads
+        self.aligning = getattr(generation, "alignment_heads", None) or [
+            *product(range(layers // 2, layers), range(heads))
+        ]
         self.suppressed = torch.zeros(model.config.vocab_size, device=model.device)
         self.suppressed[list(generation.suppress_tokens or [])] = -torch.inf
         self.suppressed[self.end + 1 :] = -torch.inf
@@ -134,6 +152,7 @@ class WhisperHead:
 
     def draft(self, encoded: Encoded, languages: Sequence[Sequence[str]], beam: int) -> list[Draft]:
         state, device = _Decoding(self.model, encoded), encoded.hidden.device
+        encoded.memo.clear()  # so that each clip's share is freed when it is done
         spoken, quiet = self._open(state, languages)
         prompt = torch.tensor([[self.languages[language], *self.task] for language in spoken], device=device)
         first = self._logits(state.read(prompt)[:, -1]) + self.suppressed
@@ -145,7 +164,7 @@ class WhisperHead:
             return (self._logits(state.read(tokens[:, None])[:, 0]) + self.suppressed).log_softmax(-1)
 
         budgets = [min(token_budget(seconds), self.max_tokens) for seconds in encoded.seconds]
-        beams = search(first.log_softmax(-1), step, budgets, beam, {self.end}, self._spell)
+        beams = finish(searching(first.log_softmax(-1), step, budgets, beam, {self.end}, self._spell))
         drafts = []
         for language, hypotheses, is_quiet in zip(spoken, beams, quiet.tolist(), strict=True):
             best = hypotheses[0]
@@ -156,19 +175,58 @@ class WhisperHead:
             drafts.append(Draft(language, [Hypothesis("", 0.0, 1)] if silent else hypotheses))
         return drafts
 
-    def force(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> Forced:
-        """Predict `texts`. Each clip's first target is its language, or that it has no speech."""
+    def language_logprobs(self, encoded: Encoded, heard: Tensor) -> Tensor:
+        state = _Decoding(self.model, encoded)
+        state.audio_mask = heard[:, None]
+        start = torch.full((heard.shape[0] * heard.shape[1], 1), self.start, device=heard.device)
+        tags = self.model.proj_out.weight[list(self.languages.values())]
+        return F.linear(state.read(start), tags).float().log_softmax(-1).view(*heard.shape[:2], -1)
+
+    def _read(self, state: _Decoding, texts: Sequence[str], languages: Sequence[str | None]) -> tuple[Tensor, ...]:
+        """The states (texts, positions, width), and the token that each is to predict, or -1."""
         inputs, targets = [], []
         for text, language in zip(texts, languages, strict=True):
             tag, words = self.languages[language or "en"], self._tokens(text)
             inputs.append(torch.tensor([self.start, tag, *self.task, *words]))
-            targets.append(torch.tensor([tag if text else self.no_speech, *words, self.end]))
-        device = encoded.hidden.device
-        hidden = _Decoding(self.model, encoded).read(pad_sequence(inputs, batch_first=True).to(device))
-        predicting = length_mask([len(row) for row in inputs], hidden)
-        predicting[:, 1 : 1 + len(self.task)] = False  # the task tokens are given, never predicted
-        rows, positions = predicting.nonzero(as_tuple=True)
-        return Forced(self._logits(hidden[rows, positions]), torch.cat(targets).to(device), rows)
+            # The task tokens are given, never predicted.
+            targets.append(torch.tensor([tag if text else self.no_speech, *[-1] * len(self.task), *words, self.end]))
+        hidden = state.read(pad_sequence(inputs, batch_first=True).to(self.model.device))
+        return hidden, pad_sequence(targets, batch_first=True, padding_value=-1).to(hidden.device)
+
+    def force(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> Forced:
+        """Predict `texts`. Each clip's first target is its language, or that it has no speech."""
+        hidden, targets = self._read(_Decoding(self.model, encoded), texts, languages)
+        places = (targets >= 0).nonzero(as_tuple=True)
+        return Forced(self._logits(hidden[places]), targets[places], places[0], hidden[places])
+
+    def score(
+        self, encoded: Encoded, beams: Sequence[Sequence[str]], languages: Sequence[str]
+    ) -> list[list[Hypothesis]]:
+        width = max(map(len, beams))
+        texts = [text for beam in beams for text in [*beam, *[""] * (width - len(beam))]]
+        hidden, targets = self._read(
+            _Decoding(self.model, encoded), texts, [c for c in languages for _ in range(width)]
+        )
+        found = []
+        for text, states, tokens in zip(texts, hidden, targets, strict=True):
+            words = (tokens >= 0).nonzero()[1:, 0] if text else tokens[:0]
+            cost = F.cross_entropy(self._logits(states[words]), tokens[words], reduction="sum")
+            found.append(Hypothesis(text, -cost.item(), len(words)))
+        return [found[clip * width :][: len(beam)] for clip, beam in enumerate(beams)]
+
+    def align(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str]) -> list[Alignment]:
+        """By the heads that follow the speech: as it predicts a token, the decoder attends to where that is said."""
+        state = _Decoding(self.model, encoded)
+        self._read(state, texts, languages)
+        weights = torch.stack([state.attention(layer, head) for layer, head in self.aligning], 1)
+        found = []
+        for text, heads in zip(texts, weights, strict=True):
+            tokens = self._tokens(text)
+            own = heads[:, len(self.task) : len(self.task) + len(tokens) + 2]
+            standard = (own - own.mean(1, keepdim=True)) / (own.std(1, keepdim=True) + 1e-9)
+            starts = [len(self._spell(tokens[:count]).rstrip("\ufffd")) for count in range(len(tokens))]
+            found.append(Alignment(starts, standard.mean(0)))
+        return found
 
     def costs(
         self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None], stock: Encoded | None

@@ -1,152 +1,160 @@
-"""Recognition in three batched stages (encode, draft, score or write) over turns from any source."""
+"""Two passes over turns from any source: each turn alone, then again with its neighbours' first passes."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 
 import torch
+from torch import Tensor
 
-from steermoe.data.audio import SAMPLE_RATE, Waveform
 from steermoe.data.batching import map_batched
-from steermoe.data.languages import parse_languages
-from steermoe.data.manifest import Row
+from steermoe.data.normalize import in_script
 from steermoe.errors import SteerMoEError
+from steermoe.model.context import Context, Neighbour
 from steermoe.model.encoder import Encoded
 from steermoe.model.network import Network
+from steermoe.model.prompts import Prompt
 from steermoe.model.search import Hypothesis, token_budget
-from steermoe.options import Decode, DecodeOptions
-from steermoe.recognition.joint import candidates, choose, llm_scores
-from steermoe.recognition.results import Segment, Transcript
+from steermoe.options import DecodeOptions
+from steermoe.recognition.bias import biased_beams, plausible_keywords
+from steermoe.recognition.joint import Ballot, ballots
+from steermoe.recognition.neighbours import Placed, Window, as_neighbour
+from steermoe.recognition.results import Segment
+from steermoe.recognition.switches import split_at_switches
+from steermoe.recognition.timing import time_words
+from steermoe.recognition.turns import Heard, Other, Turn, in_batches, windows
 
-R = TypeVar("R")
-
-BATCH_SECONDS = 240.0
-SHORTEST_SECONDS = 5.0  # the decoder's state costs as much as this, however short the clip
-WINDOW_BATCHES = 4  # turns are read this far ahead, so that like lengths can meet
-
-
-@dataclass(frozen=True)
-class Turn:
-    """A clip with all that its decoding may depend on. It has no place for a reference."""
-
-    id: str
-    samples: Waveform
-    languages: tuple[str, ...] = ()  # that it may be in; empty means any
-    start: float = 0.0
-
-    @property
-    def seconds(self) -> float:
-        return len(self.samples) / SAMPLE_RATE
+WRITING_TOKENS = 4096  # of prompts, in a batch
 
 
-def allowed_languages(network: Network, tags: str | None) -> tuple[str, ...]:
-    return parse_languages(tags, network.head.languages if network.encoder.head else None)
+def settled(network: Network, options: DecodeOptions) -> DecodeOptions:
+    """With the model's own defaults for `decode` and `context`."""
+    config = network.config
+    mode = options.decode or config.decode
+    if mode not in config.modes:
+        raise SteerMoEError(f"this model was not trained for {mode}: decode with {' or '.join(config.modes)}")
+    reads = mode == "joint" or (mode == "llm" and "context" in config.skills)
+    return replace(options, decode=mode, context=options.context or (config.context if reads else "none"))
 
 
-def read_turns(network: Network, rows: Iterable[Row], language: str | None) -> Iterator[Turn | SteerMoEError]:
-    """Each row's clip, or why it cannot be had. A `language` replaces the rows' own."""
-    allowed_languages(network, language)  # a bad option is one error, not one for each row
+def first_pass(network: Network, turns: Sequence[Turn], options: DecodeOptions) -> list[list[Heard]]:
+    """For each turn its parts, of which there are several only where it changes language."""
+    clips = [clip for turn in turns for clip in turn.clips]
+    found = iter(in_batches(network, lambda batch: _hear(network, batch, options), clips))
 
-    def read(row: Row) -> Turn | SteerMoEError:
-        try:
-            languages = allowed_languages(network, language or row.language)
-        except SteerMoEError as error:
-            return SteerMoEError(f"{row.id}: {error}")
-        try:
-            return Turn(row.id, row.read(network.encoder.window), languages, row.start or 0.0)
-        except SteerMoEError as error:
-            return error
+    def side(listed: Sequence[Neighbour | Turn]) -> tuple[Neighbour, ...]:
+        return tuple(
+            n for turn in listed for n in (map(as_neighbour, next(found)) if isinstance(turn, Turn) else [turn])
+        )
 
-    return map(read, rows)
-
-
-def map_turns(
-    network: Network,
-    work: Callable[[list[Turn]], Sequence[R]],
-    turns: Iterable[Turn | SteerMoEError],
-    stock: bool = False,
-) -> Iterator[R | SteerMoEError]:
-    """Apply `work` to batches of turns. Each result comes once, in order; errors pass through in their place.
-
-    Only a window of turns is held, so memory does not grow with their number. `stock` says that
-    `work` runs the stock encoder, whose padding then counts towards a batch.
-    """
-    budget = BATCH_SECONDS * network.placement.batch_scale
-    remaining = iter(turns)
-    while True:
-        window: list[Turn | SteerMoEError] = []
-        sizes: list[float] = []
-        for turn in remaining:
-            window.append(turn)
-            if isinstance(turn, Turn):
-                sizes.append(max(network.padded_seconds(turn.seconds, stock), SHORTEST_SECONDS))
-            if sum(sizes) >= WINDOW_BATCHES * budget:
-                break
-        if not window:
-            return
-        with torch.inference_mode():
-            results = iter(map_batched(work, [t for t in window if isinstance(t, Turn)], sizes, budget))
-        yield from (next(results) if isinstance(turn, Turn) else turn for turn in window)
+    results = []
+    for turn in turns:
+        parts = next(found)
+        listed = Context(side(turn.listed[0]), side(turn.listed[1])) if turn.listed else None
+        results.append([replace(part, listed=listed) for part in parts])
+    return results
 
 
-def decode_mode(network: Network, options: DecodeOptions) -> Decode:
-    mode = options.decode or network.config.decode
-    if mode not in network.config.modes:
-        raise SteerMoEError(f"this model was not trained for {mode}: decode with {' or '.join(network.config.modes)}")
-    return mode
+def _hear(network: Network, turns: list[Turn], options: DecodeOptions) -> list[list[Heard]]:
+    encoded = network.encode([turn.samples for turn in turns])
+    split = split_at_switches(network, turns, encoded) if "draft" in network.config.skills else [[t] for t in turns]
+    if len(parts := [part for own in split for part in own]) > len(turns):
+        whole = zip(split, encoded.split(), strict=True)
+        pieces = [[clip] if len(own) == 1 else network.encode([p.samples for p in own]).split() for own, clip in whole]
+        encoded = Encoded.join([clip for own in pieces for clip in own])
+    audio: Sequence[Tensor | None] = network.audio_tokens(encoded) if network.config.llm_hears else [None] * len(parts)
+    languages: Sequence[str | None]
+    if options.decode == "llm":
+        languages = _languages(network, parts, encoded)
+        prompts = [network.transcription(tokens, Context(), None) for tokens in audio]
+        beams = [[found] for found in write(network, parts, prompts, options.beam)]
+    else:
+        drafts = network.head.draft(encoded, [turn.languages for turn in parts], options.beam)
+        languages, beams = [draft.language for draft in drafts], [draft.hypotheses for draft in drafts]
+    heard = map(Heard, parts, encoded.split(), languages, beams, audio)
+    return [list(islice(heard, len(own))) for own in split]
 
 
-def decode(
-    network: Network, turns: Sequence[Turn], encoded: Encoded, mode: Decode, beam: int
-) -> list[tuple[Hypothesis, str | None]]:
-    """The second and third stage for one batch: each turn's words and language."""
-    if mode == "llm":
-        return _write(network, turns, encoded, beam)
-    drafts = network.head.draft(encoded, [turn.languages for turn in turns], beam)
-    chosen = [draft.hypotheses[0] for draft in drafts]
-    joint = network.config.joint
-    if mode == "joint" and (weight := getattr(joint, joint.evidence)):
-        beams = [candidates(draft, weight) for draft in drafts]
-        audio = network.audio_tokens(encoded) if joint.evidence == "audio" else None
-        scores = llm_scores(network, beams, audio)
-        chosen = [choose(*pair, weight) for pair in zip(beams, scores, strict=True)]
-    return [(best, draft.language) for best, draft in zip(chosen, drafts, strict=True)]
-
-
-def _write(network: Network, turns: Sequence[Turn], encoded: Encoded, beam: int) -> list[tuple[Hypothesis, str | None]]:
-    llm, instruction = network.llm, network.config.architecture.instruction
-    prompts = [llm.chat.prompt(instruction, audio) for audio in network.audio_tokens(encoded)]
-    written = llm.write(prompts, [token_budget(turn.seconds) for turn in turns], beam)
-    languages = [turn.languages[0] if len(turn.languages) == 1 else None for turn in turns]
-    if None in languages and network.encoder.head is not None:
-        # Steering that was not trained through the head misleads it, so then the stock encoder listens.
-        heard = encoded if "draft" in network.config.skills else None
-        languages = [*_detect(network, turns, heard)]
-    return list(zip(written, languages, strict=True))
-
-
-def _detect(network: Network, turns: Sequence[Turn], encoded: Encoded | None) -> list[str]:
-    if encoded is not None:
+def _languages(network: Network, turns: Sequence[Turn], encoded: Encoded) -> Sequence[str | None]:
+    given = [turn.languages[0] if len(turn.languages) == 1 else None for turn in turns]
+    if None not in given or network.encoder.head is None:
+        return given
+    if "draft" in network.config.skills:
         return network.head.detect(encoded, [turn.languages for turn in turns])
+    # Steering that was not trained through the head misleads it, so the stock encoder listens.
     return [network.head.detect(network.encode_stock([turn.samples]), [turn.languages])[0] for turn in turns]
 
 
-def recognize(
-    network: Network, turns: Iterable[Turn | SteerMoEError], options: DecodeOptions
-) -> Iterator[Transcript | SteerMoEError]:
-    mode = decode_mode(network, options)
+def write(network: Network, turns: Sequence[Turn], prompts: Sequence[Prompt], beam: int) -> list[Hypothesis]:
+    def work(batch: list[int]) -> list[Hypothesis]:
+        return network.llm.write([prompts[i] for i in batch], [token_budget(turns[i].seconds) for i in batch], beam)
 
-    def work(batch: list[Turn]) -> list[Transcript]:
-        found = decode(network, batch, network.encode([turn.samples for turn in batch]), mode, options.beam)
-        return [
-            Transcript(turn.id, (_segment(turn, best, language),))
-            for turn, (best, language) in zip(batch, found, strict=True)
-        ]
-
-    return map_turns(network, work, turns)
+    return map_batched(work, range(len(turns)), [*map(len, prompts)], WRITING_TOKENS * network.placement.batch_scale)
 
 
-def _segment(turn: Turn, best: Hypothesis, language: str | None) -> Segment:
-    # A clip without words has no language to detect.
-    known = language if best.text or len(turn.languages) == 1 else None
-    return Segment(turn.start, round(turn.start + turn.seconds, 3), best.text, known, best.runaway)
+@torch.inference_mode()
+def second_pass(network: Network, placed: Sequence[Placed], options: DecodeOptions) -> list[Ballot]:
+    if options.decode != "llm":
+        joint = network.config.joint
+        weight = getattr(joint, joint.evidence) if options.decode == "joint" else 0.0
+        audio = [item.heard.audio if joint.evidence == "audio" else None for item in placed]
+        return ballots(network, placed, biased_beams(network, placed), audio, weight)
+    # A turn without words stays so: the LLM would make some of its context.
+    again = {
+        index: network.transcription(item.heard.audio, context, item.heard.language)
+        for index, item in enumerate(placed)
+        for context in [replace(item.context, keywords=plausible_keywords(item.heard.best.text, item.context))]
+        if item.heard.best.text and (context.turns or context.keywords)
+    }
+    turns = [placed[index].heard.turn for index in again]
+    written = dict(zip(again, write(network, turns, list(again.values()), options.beam), strict=True))
+    return [Ballot([written.get(index, item.heard.best)]) for index, item in enumerate(placed)]
+
+
+@torch.inference_mode()
+def segments(
+    network: Network, placed: Sequence[Placed], chosen: Sequence[Hypothesis], options: DecodeOptions
+) -> list[Segment]:
+    heard = [item.heard for item in placed]
+    texts = [in_script(best.text, h.language, options.traditional) for h, best in zip(heard, chosen, strict=True)]
+    timed = time_words(network, heard, texts) if options.words else [None] * len(heard)
+    found = []
+    for first, best, text, words in zip(heard, chosen, texts, timed, strict=True):
+        turn, before = first.turn, in_script(first.best.text, first.language, options.traditional)
+        segment = Segment(
+            start=round(turn.start, 3),
+            end=round(turn.start + turn.seconds, 3),
+            text=text,
+            language=first.language if text or len(turn.languages) == 1 else None,  # none can be told without words
+            runaway=best.runaway,
+            confidence=round(math.exp(first.best.score), 3),
+            speaker=turn.speaker,
+            first_pass=before if before != text else None,
+            words=words,
+        )
+        found.append(segment)
+    return found
+
+
+def place(network: Network, items: Iterable[Turn | Other], options: DecodeOptions) -> Iterator[list[Placed | Other]]:
+    """The first pass over a stream: lists of the turns that are ready for the second, in order."""
+    window: Window[Other] = Window(options.context or "none", options.keywords)
+    for read in windows(network, items):
+        heard = iter(first_pass(network, [item for item in read if isinstance(item, Turn)], options))
+        parts = [part for item in read for part in (next(heard) if isinstance(item, Turn) else [item])]
+        yield [item for part in parts for item in window.add(part)]
+    yield window.close()
+
+
+def recognize(network: Network, items: Iterable[Turn | Other], options: DecodeOptions) -> Iterator[Segment | Other]:
+    """Each turn's segments, once, final and in order. Whatever else is among the turns keeps its place."""
+    options = settled(network, options)
+
+    def finished(ready: list[Placed | Other]) -> list[Segment | Other]:
+        placed = [item for item in ready if isinstance(item, Placed)]
+        chosen = [ballot.best for ballot in second_pass(network, placed, options)]
+        found = iter(segments(network, placed, chosen, options))
+        return [next(found) if isinstance(item, Placed) else item for item in ready]
+
+    return (item for ready in map(finished, place(network, items, options)) for item in ready)

@@ -1,19 +1,42 @@
 """What recognition returns."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from steermoe.data.languages import UNSPACED
 
 
 @dataclass(frozen=True)
+class Word:
+    start: float
+    end: float
+    text: str  # with its punctuation, and the space before it
+
+
+@dataclass(frozen=True)
 class Segment:
-    """One turn. `runaway` marks a decoder that looped or used up its tokens: words may be missing."""
+    """One turn, or the part of it that is in one language."""
 
     start: float
     end: float
     text: str
     language: str | None
-    runaway: bool = False
+    runaway: bool = False  # the decoder looped or used up its tokens: words may be missing
+    confidence: float = 1.0  # the geometric mean of the probabilities of the first pass's tokens
+    speaker: str | None = None
+    first_pass: str | None = None  # where the second pass changed the text
+    words: tuple[Word, ...] | None = None
+
+
+def join_texts(parts: Iterable[tuple[str, str | None]]) -> str:
+    """Texts with their languages; there is no space between two in languages that write none."""
+    pieces: list[str] = []
+    closed = False
+    for text, language in parts:
+        if text:
+            pieces += ["" if not pieces or (closed and language in UNSPACED) else " ", text]
+            closed = language in UNSPACED
+    return "".join(pieces)
 
 
 @dataclass(frozen=True)
@@ -28,7 +51,7 @@ class Transcript:
 
     @property
     def text(self) -> str:
-        return ("" if self.language in UNSPACED else " ").join(s.text for s in self.segments if s.text)
+        return join_texts((segment.text, segment.language) for segment in self.segments)
 
     @property
     def runaway(self) -> bool:

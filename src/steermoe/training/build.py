@@ -10,6 +10,7 @@ from steermoe.model.hub import pinned
 from steermoe.model.network import Network
 from steermoe.model.placement import Placement
 from steermoe.store import find_model, load_network, load_tensors, read_tensors, stock_config
+from steermoe.training.checkpoint import Tensors
 from steermoe.training.recipe import Recipe
 
 STEERING_KEYS = ("encoder", "experts", "lora")
@@ -35,12 +36,24 @@ def build_network(recipe: Recipe, placement: Placement) -> Network:
         theirs = read_tensors(weights)
         tensors = _part(theirs, "steering") | _part(theirs, "lora")
         tensors |= _part(theirs if inherited.llm_hears else network.aligner.state_dict(), "projection")
+        tensors |= _in_llm(recipe, shape, theirs, network.aligner.state_dict())
         if network.aligner.kept is not None:
             tensors |= _part(theirs, "kept") or _part(theirs, "steering", renamed="kept")
         load_tensors(network, tensors, weights)
     if recipe.run.checkpointing:
-        network.recompute_activations(llm=recipe.through_llm)
+        network.recompute_activations(llm=recipe.through_llm or bool(shape.attention or shape.llm_lora))
     return network
+
+
+def _in_llm(recipe: Recipe, shape: Architecture, theirs: Tensors, new: Tensors) -> Tensors:
+    """The start's context modules and LoRA where they fit; else new ones, which change nothing until they train."""
+    start = _pinned(find_model(recipe.start or "")[0].architecture)
+    tensors: Tensors = {}
+    for part in ("attention", "llm_lora"):
+        tensors |= _part(
+            theirs if (start.llm, getattr(start, part)) == (shape.llm, getattr(shape, part)) else new, part
+        )
+    return tensors
 
 
 def start_weights(recipe: Recipe) -> Path | None:
@@ -58,7 +71,7 @@ def _pinned(shape: Architecture) -> Architecture:
     return shape.model_copy(update={"encoder": pinned(shape.encoder), "llm": shape.llm and pinned(shape.llm)})
 
 
-def _part(tensors: dict[str, torch.Tensor], part: str, renamed: str | None = None) -> dict[str, torch.Tensor]:
+def _part(tensors: Tensors, part: str, renamed: str | None = None) -> Tensors:
     return {name.replace(part, renamed or part, 1): tensor for name, tensor in tensors.items() if name.startswith(part)}
 
 
@@ -76,6 +89,7 @@ def _inherited(recipe: Recipe, shape: Architecture) -> ModelConfig:
     if weights is None:
         return ModelConfig(architecture=shape)
     skills = set(config.skills) & {"draft"} if differing & set(PROJECTION_KEYS) else set(config.skills)
+    skills -= {"context"} if "attention" in differing else set()
     joint = Joint(text=0 if "llm" in differing else config.joint.text)
     tail = theirs.tail if config.kept_tail is None else config.kept_tail
     return ModelConfig(architecture=shape, skills=tuple(skills), joint=joint, kept_tail=tail)
@@ -87,16 +101,19 @@ def _trained(recipe: Recipe, inherited: ModelConfig) -> ModelConfig:
     for stage in recipe.active_stages.values():
         if stage.probe:
             skills &= {"draft"}
-        if stage.lr.moves_encoder(shape):
+        if stage.moves_encoder(shape):
             # Steering moves the features under both readers: only one that is trained along keeps working.
-            skills &= {"write", "answer"} if stage.losses.through_llm else set()
+            skills &= {"write", "answer", "context"} if stage.losses.through_llm else set()
             joint = Joint()
         skills |= stage.losses.skills
+        if stage.context and stage.losses.llm and stage.attends == bool(shape.attention):
+            skills.add("context")
     # Questions are worth a second pass through the encoder, so for them the start's steering is kept.
     keeps = "answer" in inherited.skills and not recipe.through_llm and not shape.lora
     config = ModelConfig(
         architecture=shape,
         skills=tuple(sorted(skills | {"answer"} if keeps else skills)),
+        context="both",
         joint=joint,
         kept_tail=inherited.kept_tail if keeps else None,
     )

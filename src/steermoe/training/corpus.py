@@ -10,18 +10,20 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from steermoe.data.audio import SAMPLE_RATE
+from steermoe.data.audio import SAMPLE_RATE, TooLong
 from steermoe.data.languages import parse_languages
 from steermoe.data.manifest import Row, read_manifest
 from steermoe.errors import SteerMoEError, naming
 from steermoe.model.network import Network
 from steermoe.progress import track
-from steermoe.recognition.pipeline import allowed_languages
+from steermoe.recognition.turns import allowed_languages
 from steermoe.training.recipe import Recipe
 from steermoe.training.workers import in_workers
 
 MOST_HELD = 2000  # clips of a manifest; more would only slow validation down
 CROP_SECONDS = (0.3, 4.0)
+
+Divide = Callable[[Sequence[Row]], list[Row]]
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +44,7 @@ class Clip:
     digest: str | None  # of the samples, unless they were trusted unread
     text: str | None  # "" where nobody speaks; None until the teacher has listened
     language: str | None
+    heard: str | None = None  # the teacher's transcript, where a stage wants its errors in the context
     cropped: bool = False  # it begins and ends inside a word
     distilled: Exchange | None = None  # a question about the words, and the LLM's own answer
 
@@ -69,7 +72,14 @@ def _measure(window: float, trusting: bool, row: Row) -> Clip | SteerMoEError:
         return error
 
 
-def check_rows(network: Network, rows: Sequence[Row], workers: int, source: str, trusting: bool = False) -> list[Clip]:
+def check_rows(
+    network: Network,
+    rows: Sequence[Row],
+    workers: int,
+    source: str,
+    trusting: bool = False,
+    divide: Divide | None = None,
+) -> list[Clip]:
     """Decode every clip. Those that cannot be used are named, counted and left out.
 
     When `trusting`, a row with a `duration` only has to have its file.
@@ -77,16 +87,23 @@ def check_rows(network: Network, rows: Sequence[Row], workers: int, source: str,
     measure = partial(_measure, network.encoder.window, trusting)
     measured = network.placement.ranks.map(lambda own: in_workers(measure, own, 0 if trusting else workers), rows)
     clips = []
-    for found in track(measured, "Checking audio", len(rows)):
+    long = []
+    for row, found in zip(rows, track(measured, "Checking audio", len(rows)), strict=True):
+        if divide and isinstance(found, TooLong) and not row.question:
+            long.append(row)
+            continue
         problem = _problem(network, found) if isinstance(found, Clip) else found
         if problem:
             log.warning("left out %s", problem)
         elif isinstance(found, Clip):
             clips.append(found)
+    left_out = len(rows) - len(clips) - len(long)
+    if divide and long and (turns := divide(long)):
+        clips += check_rows(network, turns, workers, f"{source}: the turns of its {len(long)} long recordings")
     if not clips:
         raise SteerMoEError(f"{source}: none of its {len(rows)} rows can be used")
     hours, unread = sum(clip.seconds for clip in clips) / 3600, "; not decoded yet" if trusting else ""
-    log.info("%s: %d clips, %.2f h; %d left out%s", source, len(clips), hours, len(rows) - len(clips), unread)
+    log.info("%s: %d clips, %.2f h; %d left out%s", source, len(clips), hours, left_out, unread)
     return clips
 
 
@@ -122,6 +139,11 @@ def hold_out(clips: Sequence[Clip], share: float, seed: int) -> tuple[list[Clip]
     return [clip for i, clip in enumerate(clips) if i not in held], [clips[i] for i in sorted(held)]
 
 
+def validation_rows(clips: Sequence[Clip]) -> list[Row]:
+    """With ids that are unique across manifests, and paths that hold from any folder."""
+    return [clip.row.located(os.path.realpath, f"{index}/{clip.row.id}") for index, clip in enumerate(clips)]
+
+
 def _crops(clips: Iterable[Clip], count: int, seed: int) -> list[Row]:
     """Unlabelled pieces of speech, from a word to a phrase, with a bias to the rarer languages."""
     by_language = defaultdict(list)
@@ -133,16 +155,22 @@ def _crops(clips: Iterable[Clip], count: int, seed: int) -> list[Row]:
         clip = choose.choice(choose.choices(pools, [math.sqrt(len(pool)) for pool in pools])[0])
         seconds = min(clip.seconds, math.exp(choose.uniform(*map(math.log, CROP_SECONDS))))
         start = (clip.row.start or 0) + choose.uniform(0, clip.seconds - seconds)
-        rows.append(replace(clip.row, utt_id=f"{clip.row.id}/{index}", start=start, duration=seconds, text=None))
+        rows.append(
+            replace(clip.row, utt_id=f"{clip.row.id}/{index}", start=start, duration=seconds, text=None, session=None)
+        )
     return rows
 
 
-def read_corpus(network: Network, recipe: Recipe) -> tuple[list[Clip], list[Clip]]:
-    """The training and the validation clips."""
+def read_corpus(network: Network, recipe: Recipe, divide: Divide | None = None) -> tuple[list[Clip], list[Clip]]:
+    """The training and the validation clips. `divide` makes turns of a recording that is longer than the window."""
     data, workers = recipe.data, recipe.run.workers
-    manifests = {path: read_manifest(path, data.encoding) for path in [*data.train, *filter(None, [data.valid])]}
+    paths = [*data.train, *filter(None, [data.valid])]
+    manifests = {path: read_manifest(path, data.encoding) for path in paths}
+    if len(manifests) > 1:  # they may well use the same names for their sessions
+        for index, rows in enumerate(manifests.values()):
+            rows[:] = (replace(row, session=f"{index}/{row.session}") if row.session else row for row in rows)
     clips = {
-        path: check_rows(network, rows, workers, path, len(rows) > data.decode_up_to)
+        path: check_rows(network, rows, workers, path, len(rows) > data.decode_up_to, divide)
         for path, rows in manifests.items()
     }
     train, valid = [], clips[data.valid] if data.valid else []

@@ -48,9 +48,9 @@ def estimate(network: Network, recipe: Recipe, clips: int, held_out: int) -> Est
     for stage in recipe.active_stages.values():
         seconds = stage.batch_seconds / recipe.run.accumulate
         frames, words = seconds * encoder.frame_rate, seconds * TEXT_TOKENS_PER_SECOND
-        layers = len(encoder.blocks) if stage.lr.moves_encoder(shape) else 1
+        layers = len(encoder.blocks) if stage.moves_encoder(shape) else 1
         peak = frames * kept(layers, ENCODER_ACTIVATIONS) * encoder.width * value
-        if stage.losses.through_llm:
+        if stage.losses.through_llm or stage.losses.text:
             llm = network.llm.model.config.get_text_config()
             positions = frames / shape.pool + 2 * words  # the instruction is about as long as the target
             peak += positions * kept(llm.num_hidden_layers, LLM_ACTIVATIONS) * llm.hidden_size * value

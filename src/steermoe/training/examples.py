@@ -4,7 +4,7 @@ import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -14,12 +14,15 @@ from steermoe.data.audio import SAMPLE_RATE, Waveform
 from steermoe.data.batching import batch_by_size
 from steermoe.data.languages import UNSPACED
 from steermoe.errors import SteerMoEError
+from steermoe.model.context import Context
 from steermoe.model.network import Network
 from steermoe.training import augment
+from steermoe.training.context import draw_context, neighbours
 from steermoe.training.corpus import Clip, Exchange
-from steermoe.training.recipe import Augment, Data
+from steermoe.training.recipe import Augment, Data, Neighbours
 
 POOL = 256  # examples that are sorted together: enough for little padding, few enough for mixed batches
+NO_CONTEXT = Context()
 SILENCE = -1  # drawn in place of a clip's index
 SHORTEST_SECONDS = 3.0  # an example's prompt and teacher cost this much, however short it is
 
@@ -34,6 +37,8 @@ class Plan:
     pauses: tuple[float, ...]
     background: Clip | None
     seed: int
+    past: tuple[Clip, ...] = ()
+    future: tuple[Clip, ...] = ()
 
     @property
     def seconds(self) -> float:
@@ -47,6 +52,8 @@ class Example:
     language: str | None
     asked: Exchange | None
     distilled: Exchange | None
+    context: Context = NO_CONTEXT
+    voices: Sequence[Waveform] = ()  # of the neighbours in `context` that have no text
 
     @property
     def seconds(self) -> float:
@@ -65,11 +72,18 @@ def _kind(clip: Clip) -> tuple[object, ...]:
 
 class Planner:
     def __init__(
-        self, network: Network, clips: Sequence[Clip], changes: Augment, balance: float, answers: float | None = None
+        self,
+        network: Network,
+        clips: Sequence[Clip],
+        changes: Augment,
+        balance: float,
+        answers: float | None = None,
+        context: bool = False,
     ) -> None:
         self.network, self.clips, self.changes, self.balance = network, clips, changes, balance
         self.answers = answers
         self.sounds = [clip for clip in clips if not clip.text and clip.row.answer]
+        self.around = neighbours(clips) if context else {}
         self.kinds = defaultdict(list)
         for clip in clips:
             if not clip.cropped:
@@ -118,7 +132,8 @@ class Planner:
         background = None
         if clip.text and self.sounds and random.random() < 0.3:
             background = self.sounds[random.integers(len(self.sounds))]
-        return Plan(tuple(clips), tuple(pauses), background, seed)
+        past, future = self.around.get(drawn, ((), ())) if len(clips) == 1 else ((), ())
+        return Plan(tuple(clips), tuple(pauses), background, seed, past, future)
 
 
 @dataclass(frozen=True)
@@ -128,6 +143,8 @@ class Renderer:
     changes: Augment
     data: Data
     window: float
+    neighbours: Neighbours | None = None
+    voiced: float = 0.0  # the share of neighbours that come as audio
 
     def __call__(self, plans: Sequence[Plan]) -> list[Example]:
         examples = []
@@ -146,7 +163,11 @@ class Renderer:
             wordings = [first.row.question, *self.data.wordings.get(first.row.question, [])]
             asked = Exchange(wordings[random.integers(len(wordings))], first.row.answer)
         distilled = first.distilled if len(plan.clips) == 1 else None
-        return Example(self._samples(plan, random), _text(plan.clips), first.language, asked, distilled)
+        example = Example(self._samples(plan, random), _text(plan.clips), first.language, asked, distilled)
+        if self.neighbours is None:
+            return example
+        context, voices = draw_context(first, plan.past, plan.future, self.neighbours, self.voiced, random)
+        return replace(example, context=context, voices=[clip.row.read(self.window) for clip in voices])
 
     def _samples(self, plan: Plan, random: Generator) -> Waveform:
         def chance(share: float) -> bool:

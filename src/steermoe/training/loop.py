@@ -11,13 +11,16 @@ from itertools import chain, count, islice
 from statistics import fmean
 
 from steermoe.errors import SteerMoEError
+from steermoe.evaluation.report import evaluate
+from steermoe.evaluation.summary import summarize
 from steermoe.model.network import Network
+from steermoe.options import DecodeOptions
 from steermoe.progress import track
 from steermoe.store import load_tensors, save_network
 from steermoe.training.build import start_weights
 from steermoe.training.centring import Centring
 from steermoe.training.checkpoint import Checkpoint, State
-from steermoe.training.corpus import Clip
+from steermoe.training.corpus import Clip, validation_rows
 from steermoe.training.examples import Example, Plan, Planner, Renderer
 from steermoe.training.probe import fit_projection
 from steermoe.training.recipe import Augment, Recipe, Stage
@@ -65,7 +68,7 @@ class Trainer:
     @cached_property
     def _centring(self) -> Centring | None:
         steering, stages = self.network.aligner.steering, self.recipe.active_stages.values()
-        if steering is None or not self.recipe.centre_router or not any(stage.lr.router for stage in stages):
+        if steering is None or not self.recipe.centre_router or not any(stage.rate("router") for stage in stages):
             return None
         spread = self.train[:: math.ceil(len(self.train) / CENTRING_CLIPS)]
         examples = self._renderer(Augment())([Plan((clip,), (0.0, 0.0), None, 0) for clip in spread])
@@ -86,7 +89,9 @@ class Trainer:
     def _run_stage(self, name: str, stage: Stage, state: State) -> int:
         """Returns the number of steps in this stage and those before it."""
         changes, run, done = stage.augment or self.recipe.augment, self.recipe.run, state.step
-        planner = Planner(self.network, self.train, changes, self.recipe.data.balance, stage.answers)
+        planner = Planner(
+            self.network, self.train, changes, self.recipe.data.balance, stage.answers, bool(stage.context)
+        )
 
         def epochs() -> Iterator[Iterator[list[Plan]]]:
             return (planner.epoch([self.recipe.seed, state.stage, epoch], stage.batch_seconds) for epoch in count())
@@ -107,7 +112,7 @@ class Trainer:
 
         history: dict[str, list[float]] = defaultdict(list)
         skips, began = 0, time.monotonic()
-        shares = self._render(map(ranks.share, batches(done, steps)), changes)
+        shares = self._render(map(ranks.share, batches(done, steps)), changes, stage)
         for step, share in enumerate(track(shares, name, steps, done), done + 1):
             losses = updater.step(share, rate_factor(step - 1, steps, stage.warmup))
             skips = skips + 1 if losses is None else 0
@@ -132,6 +137,8 @@ class Trainer:
                     *map(_listed, (train, valid)),
                 )
                 self.report({f"{name}/valid/{loss}": value for loss, value in valid.items()}, state.earlier + step)
+                if run.score_validations:
+                    self._score(name, state.earlier + step)
                 if run.snapshots:
                     self._snapshot(f"{name}-{step}")
                 if stage.patience and valid and self._out_of_patience(stage, state, valid):
@@ -157,6 +164,12 @@ class Trainer:
         state.aligner = self.network.aligner.state_dict()
         self.network.placement.ranks.first(lambda: self.checkpoint.save(state))
 
+    def _score(self, name: str, step: int) -> None:
+        rows = [replace(row, question=None) for row in validation_rows(self.valid) if row.text is not None]
+        if rows and self.network.config.modes and (score := evaluate(self.network, rows, DecodeOptions(), name).score):
+            log.info("%s", summarize({name: score}))
+            self.report({f"{name}/errors/{code}": rate.error_rate for code, rate in score.languages.items()}, step)
+
     def _snapshot(self, name: str) -> None:
         folder, card = self.checkpoint.path.parent / name, f"# A steermoe model\n\nA snapshot of a run, at {name}.\n"
         self.network.placement.ranks.first(lambda: save_network(self.network, folder, card))
@@ -166,11 +179,19 @@ class Trainer:
             return {}
         ranks = self.network.placement.ranks
         seconds = updater.stage.batch_seconds / ranks.count / updater.passes
-        plans = list(Planner(self.network, self.valid, Augment(), balance=0).epoch([0], seconds))
-        return updater.measure(self._render(ranks.share(plans), Augment()))
+        plans = list(
+            Planner(self.network, self.valid, Augment(), 0, context=bool(updater.stage.context)).epoch([0], seconds)
+        )
+        return updater.measure(self._render(ranks.share(plans), Augment(), updater.stage))
 
-    def _renderer(self, changes: Augment) -> Renderer:
-        return Renderer(changes, self.recipe.data, self.network.encoder.window)
+    def _renderer(self, changes: Augment, stage: Stage | None = None) -> Renderer:
+        attention = self.recipe.model.attention
+        voiced = attention.audio if attention and stage and stage.attends and self.network.config.llm_hears else 0.0
+        return Renderer(
+            changes, self.recipe.data, self.network.encoder.window, stage.context if stage else None, voiced
+        )
 
-    def _render(self, batches: Iterable[Sequence[Plan]], changes: Augment) -> Iterator[list[Example]]:
-        return in_workers(self._renderer(changes), batches, self.recipe.run.workers)
+    def _render(
+        self, batches: Iterable[Sequence[Plan]], changes: Augment, stage: Stage | None = None
+    ) -> Iterator[list[Example]]:
+        return in_workers(self._renderer(changes, stage), batches, self.recipe.run.workers)

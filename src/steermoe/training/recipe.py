@@ -29,6 +29,7 @@ class Data(Settings):
     decode_up_to: int = Field(default=20_000, ge=0)  # rows of a manifest; in a larger one `duration` is trusted
     targets: Literal["references", "teacher"] = "references"
     restyle: bool = True  # references without case and punctuation take the teacher's
+    teacher: Literal["stock", "start"] = "stock"  # whose transcripts those are: the stock encoder's, or the start's
     sounds: bool = False  # rows with a question and no text hold no speech
     crops: int = Field(default=0, ge=0)  # short pieces of the clips, transcribed by the teacher
     balance: Share = 0.0  # 0 samples languages as they come, 1 equally
@@ -56,18 +57,27 @@ class Losses(Settings):
     features: Weight = 0.0  # the encoder's output against the stock encoder's
     llm: Weight = 0.0  # the transcript, through the LLM
     ctc: Weight = 0.0  # the transcript, from each audio token's likeness to the LLM's embeddings
+    text: Weight = 0.0  # the transcript, through the LLM without audio tokens, as `joint` scores it
+    embedding: Weight = 0.0  # the mean of the audio tokens against that of the transcript's embeddings
+    language: Weight = 0.0  # the language, through the head
+    consistency: Weight = 0.0  # the LLM's states with context against those without
     answer: Weight = 0.0  # a row's answer, through the LLM
     distill: Weight = 0.0  # the LLM's own answer to the transcript
 
     @property
     def through_llm(self) -> bool:
-        return bool(self.llm or self.ctc or self.answer or self.distill)
+        """Whether audio tokens are trained."""
+        return bool(self.llm or self.ctc or self.embedding or self.answer or self.distill)
+
+    @property
+    def hears(self) -> bool:
+        return self.through_llm or bool(self.head or self.window or self.features or self.language)
 
     @property
     def skills(self) -> set[Skill]:
         taught: dict[Skill, float] = {
             "draft": self.head + self.window + self.features,
-            "write": self.llm + self.ctc,
+            "write": self.llm + self.ctc + self.embedding,
             "answer": self.answer + self.distill,
         }
         return {skill for skill, weight in taught.items() if weight}
@@ -82,9 +92,19 @@ class Rates(Settings):
     projection: Weight = 1e-4
     reduction: Weight | None = None  # a factored projection's first factor; by default as the projection
     lora: Weight = 1e-4
+    llm_lora: Weight = 1e-4
+    context: Weight | None = None  # the context encoder and the cross-attention; by default a third of the projection's
+    gates: Weight | None = None  # by default that of the context
 
-    def moves_encoder(self, shape: Architecture) -> bool:
-        return bool((shape.experts and (self.vectors or self.scales or self.router)) or (shape.lora and self.lora))
+
+class Neighbours(Settings):
+    """How a stage's examples get their context. Each value but `through` is a share of them."""
+
+    through: Literal["prompt", "attention"] = "prompt"
+    share: Share = 1.0  # that get any
+    noisy: Share = 0.2  # that get the teacher's transcripts instead of the references
+    masked: Share = 0.5  # of the sides: up to a quarter of their characters go
+    no_future: Share = 0.25
 
 
 class Stage(Settings):
@@ -95,23 +115,45 @@ class Stage(Settings):
     batch_seconds: float = Field(default=60.0, gt=0)
     answers: float | None = Field(default=None, ge=0, lt=1)  # the share of examples that have a question
     augment: Augment | None = None  # in place of the recipe's
+    context: Neighbours | None = None
     probe: int = Field(default=0, ge=0)  # batches to fit the projection on first; see training/probe.py
     warmup: Share = 0.05
     weight_decay: Weight = 0.01
     clip: float = Field(default=1.0, gt=0)
+    context_clip: float = Field(default=0.3, gt=0)  # for the context modules' own gradient, before `clip`
     patience: int | None = Field(default=None, ge=1)  # validations without a new best, before it stops with the best
 
     def rate(self, group: str) -> float:
         """The peak rate of a group of the aligner; 0 if it is frozen, or if no loss reaches it."""
         if group in ("projection", "reduction") and not self.losses.through_llm:
             return 0.0
+        if group in ("vectors", "scales", "router", "lora") and not self.losses.hears:
+            return 0.0
+        if group in ("context", "gates") and not self.attends:
+            return 0.0
+        if group == "llm_lora" and not (
+            self.losses.llm or self.losses.text or self.losses.answer or self.losses.distill
+        ):
+            return 0.0
         rate: float | None = getattr(self.lr, group)
-        return {"scales": self.lr.vectors, "reduction": self.lr.projection}[group] if rate is None else rate
+        context = self.lr.projection / 3 if self.lr.context is None else self.lr.context
+        defaults = {"scales": self.lr.vectors, "reduction": self.lr.projection, "context": context, "gates": context}
+        return defaults[group] if rate is None else rate
+
+    @property
+    def attends(self) -> bool:
+        return self.context is not None and self.context.through == "attention"
+
+    def moves_encoder(self, shape: Architecture) -> bool:
+        steers = any(map(self.rate, ("vectors", "scales", "router")))
+        return bool((shape.experts and steers) or (shape.lora and self.rate("lora")))
 
     @model_validator(mode="after")
     def _has_a_loss(self) -> Self:
-        if not self.losses.skills:
-            raise ValueError("give at least one loss a weight")
+        if not self.losses.skills and not self.losses.text:
+            raise ValueError("give a weight to at least one loss that teaches words or answers")
+        if (self.context or self.losses.consistency) and not (self.context and (self.losses.llm or self.losses.text)):
+            raise ValueError("context is read by the losses llm and text, and the loss consistency needs context")
         return self
 
 
@@ -125,6 +167,7 @@ class Run(Settings):
     trackers: list[str] = []
     validate_every: int = Field(default=500, ge=1)  # steps
     save_every: int = Field(default=50, ge=1)  # steps
+    score_validations: bool = False  # also decode the validation clips each time, for error rates by language
     snapshots: bool = False  # keep the model of each validation
     cache: str | None = None  # the teachers' outputs; by default in the output folder
 
@@ -144,14 +187,17 @@ class Recipe(Settings):
     @model_validator(mode="after")
     def _has_what_its_losses_need(self) -> Self:
         for name, stage in self.active_stages.items():
-            if stage.losses.through_llm and self.model.llm is None:
+            if stage.attends and not self.model.attention:
+                raise ValueError(f"stages.{name}.context goes through attention, so give model.attention")
+            if (stage.losses.through_llm or stage.losses.text) and self.model.llm is None:
                 raise ValueError(f"stages.{name} trains through the LLM, so give model.llm")
             if stage.losses.distill and not self.data.questions:
                 raise ValueError(f"stages.{name}.losses.distill needs data.questions")
             if stage.probe and not (self.model.rank and stage.losses.through_llm):
                 raise ValueError(f"stages.{name}.probe needs model.rank and a loss through the LLM")
             projects = stage.rate("projection") or (self.model.rank and stage.rate("reduction"))
-            if not stage.lr.moves_encoder(self.model) and not projects:
+            in_llm = stage.rate("context") or stage.rate("gates") or (self.model.llm_lora and stage.rate("llm_lora"))
+            if not stage.moves_encoder(self.model) and not projects and not in_llm:
                 raise ValueError(f"stages.{name} has no weights to train: its losses reach none with a rate")
         return self
 

@@ -10,7 +10,7 @@ import torch
 
 from steermoe.data.manifest import Row, StrPath
 from steermoe.errors import SteerMoEError
-from steermoe.evaluation.parts import part_name
+from steermoe.evaluation.parts import MAIN, Reading, read_parts
 from steermoe.evaluation.report import evaluate
 from steermoe.evaluation.scoring import Score, score_texts
 from steermoe.evaluation.summary import summarize
@@ -18,12 +18,15 @@ from steermoe.files import write_atomically
 from steermoe.model.network import Network
 from steermoe.model.placement import Placement, choose_placement
 from steermoe.options import DecodeOptions, Precision
+from steermoe.recognition.pipeline import settled
 from steermoe.store import save_network
 from steermoe.training import teachers
 from steermoe.training.build import build_network, load_baseline, start_weights
 from steermoe.training.card import model_card, unchanged_card
 from steermoe.training.checkpoint import Checkpoint
-from steermoe.training.corpus import Clip, read_corpus
+from steermoe.training.context import neighbours
+from steermoe.training.corpus import Clip, read_corpus, validation_rows
+from steermoe.training.divide import divide
 from steermoe.training.dry_run import Estimate, estimate
 from steermoe.training.engines import check_engine
 from steermoe.training.fit import fit_decoding
@@ -82,8 +85,8 @@ def train(
     check_engine(settings.run.engine, ranks)
 
     network = build_network(settings, placement)
-    clips, held = read_corpus(network, settings)
-    rows = _validation_rows(held)
+    clips, held = read_corpus(network, settings, lambda long: divide(load_baseline(settings, placement), long))
+    rows = validation_rows(held)
     spoken = [row for row in rows if row.text is not None]
     checkpoint = Checkpoint(work / "checkpoint.safetensors", _fingerprint(network, settings, clips, held))
     state = ranks.first(checkpoint.load)  # a run that cannot be resumed fails before the teachers' work
@@ -102,7 +105,7 @@ def train(
     accuracy = evaluate(network, asked, DecodeOptions(), folder).accuracy if asked else None
     result = Trained(folder, scores, accuracy, rank=ranks.index)
     if before is not None:
-        after = texts[part_name(network.config)]
+        after = texts[MAIN]
         result = replace(result, before=score_texts(spoken, before), after=score_texts(spoken, after, before))
     card = model_card(network, settings, clips, result.summary())
     if result.worse:
@@ -152,9 +155,9 @@ def _hear_start(recipe: Recipe, placement: Placement, rows: Sequence[Row]) -> di
     """The transcripts that training has to improve on, by id."""
     if not rows:
         raise SteerMoEError("no clip with a `text` is held out to compare on; give --valid, or set never_worse=false")
-    unasked = [replace(row, question=None) for row in rows]
-    report = evaluate(load_baseline(recipe, placement), unasked, DecodeOptions(), "validation")
-    return {id: transcript.text for id, transcript in report.transcripts.items()}
+    start = load_baseline(recipe, placement)
+    found = zip(rows, read_parts(start, rows, settled(start, DecodeOptions())), strict=True)
+    return {row.id: reading.transcript.text for row, reading in found if isinstance(reading, Reading)}
 
 
 def _teach(network: Network, clips: list[Clip], recipe: Recipe, cache: Path) -> list[Clip]:
@@ -167,19 +170,13 @@ def _teach(network: Network, clips: list[Clip], recipe: Recipe, cache: Path) -> 
 def _check_targets(recipe: Recipe, clips: Sequence[Clip]) -> None:
     if not clips:
         raise SteerMoEError("no clip is left to train on")
+    if any(stage.context for stage in recipe.active_stages.values()) and not neighbours(clips):
+        raise SteerMoEError("no training row has a neighbour; give the rows a `session` and a `turn`")
     found = {"answer": any(clip.row.answer for clip in clips), "distill": any(clip.distilled for clip in clips)}
     for name, stage in recipe.active_stages.items():
         for loss, needs in (("answer", "a question and an answer"), ("distill", "speech")):
             if getattr(stage.losses, loss) and not found[loss]:
                 raise SteerMoEError(f"no training row has {needs}; add some, or set stages.{name}.losses.{loss}=0")
-
-
-def _validation_rows(clips: Sequence[Clip]) -> list[Row]:
-    """With ids that are unique across manifests, and paths that hold from any folder."""
-    return [
-        replace(clip.row, utt_id=f"{index}/{clip.row.id}", audio=str(Path(clip.row.audio).resolve()))
-        for index, clip in enumerate(clips)
-    ]
 
 
 def _fingerprint(network: Network, recipe: Recipe, clips: Sequence[Clip], held: Sequence[Clip]) -> bytes:
@@ -191,7 +188,9 @@ def _fingerprint(network: Network, recipe: Recipe, clips: Sequence[Clip], held: 
     if any(stage.patience for stage in recipe.active_stages.values()):  # then validation chooses them
         digest.update(str(recipe.run.validate_every).encode())
         clips = [*clips, *held]
+    conversations = any(stage.context for stage in recipe.active_stages.values())
     for clip in clips:
         sound = clip.digest or (clip.row.id, clip.seconds)
-        digest.update(repr((sound, clip.text, clip.language, clip.row.question, clip.row.answer)).encode())
+        place = (clip.row.session, clip.row.turn, clip.row.speaker) if conversations else ()
+        digest.update(repr((sound, clip.text, clip.language, clip.row.question, clip.row.answer, *place)).encode())
     return digest.digest()

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from steermoe.data.batching import batch_by_size
 from steermoe.data.manifest import Row
+from steermoe.data.restyle import is_bare, restyle
 from steermoe.errors import SteerMoEError, naming
 from steermoe.model.config import LED_SECONDS
 from steermoe.model.network import Network
@@ -20,10 +21,10 @@ from steermoe.model.prompts import about
 from steermoe.model.ranks import Ranks
 from steermoe.progress import track
 from steermoe.recognition.answers import answer
-from steermoe.recognition.pipeline import Turn, map_turns, read_turns
+from steermoe.recognition.turns import Turn, map_turns, read_clips
+from steermoe.training.build import start_weights
 from steermoe.training.corpus import Clip, Exchange
 from steermoe.training.recipe import Recipe
-from steermoe.training.restyle import is_bare, restyle
 
 T = TypeVar("T")
 
@@ -71,7 +72,11 @@ def cached(
 def label(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) -> list[Clip]:
     """Give every clip its target text and its language, from the stock encoder where the row has none."""
     data = recipe.data
-    needs_language = any(stage.losses.head or stage.losses.window for stage in recipe.active_stages.values())
+    needs_language = any(
+        stage.losses.head or stage.losses.window or stage.losses.language for stage in recipe.active_stages.values()
+    )
+    noisy = any(stage.context and stage.context.noisy for stage in recipe.active_stages.values())
+    weights = start_weights(recipe) if data.teacher == "start" else None
     clips = [
         replace(clip, text="") if data.sounds and clip.text is None and clip.row.answer else clip for clip in clips
     ]
@@ -81,17 +86,21 @@ def label(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) 
     def needs_teacher(clip: Clip) -> bool:
         if not clip.text or network.encoder.head is None:
             return clip.text is None
-        return (data.restyle and is_bare(clip.text)) or (needs_language and clip.language is None)
+        return (
+            (data.restyle and is_bare(clip.text))
+            or (needs_language and clip.language is None)
+            or (noisy and bool(clip.row.session))
+        )
 
     def listen(turns: list[Turn]) -> list[tuple[str | None, str]]:
-        encoded = network.encode_stock([turn.samples for turn in turns])
+        encoded = (network.encode if weights else network.encode_stock)([turn.samples for turn in turns])
         drafts = network.head.draft(encoded, [turn.languages for turn in turns], beam=1)
         return [(None if d.hypotheses[0].runaway else d.hypotheses[0].text, d.language) for d in drafts]
 
     def transcribe(missing: Sequence[Clip]) -> Iterable[tuple[Clip, Any]]:
         missing = sorted(missing, key=lambda clip: clip.seconds)  # transcripts of like length end together
-        turns = read_turns(network, [clip.row for clip in missing], None)
-        for clip, result in zip(missing, map_turns(network, listen, turns, stock=True), strict=True):
+        turns = read_clips(network, [clip.row for clip in missing], None)
+        for clip, result in zip(missing, map_turns(network, listen, turns, stock=not weights), strict=True):
             if isinstance(result, SteerMoEError):
                 log.error("%s", result)
             yield clip, None if isinstance(result, SteerMoEError) else result
@@ -102,6 +111,8 @@ def label(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) 
 
     shape = network.config.architecture
     teacher = shape.encoder.model_dump()
+    if weights:
+        teacher |= {"steering": hashlib.sha256(weights.read_bytes()).hexdigest(), "tail": shape.tail}
     asked = [clip for clip in clips if needs_teacher(clip)]
     if asked and network.encoder.head is None:
         raise SteerMoEError(f"{asked[0].row.id}: has no `text`, and {teacher['id']} has no head to write one")
@@ -112,6 +123,7 @@ def label(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) 
             if (result := next(heard)) is None:  # it was trusted unread, and is broken
                 continue
             text, language = result
+            clip = replace(clip, heard=text)
             if clip.text is not None:
                 bare = data.restyle and is_bare(clip.text)
                 text = restyle(clip.text, text or "", language) if bare else clip.text

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from steermoe.model.network import Network
 from steermoe.training.centring import Centring
@@ -17,7 +17,7 @@ from steermoe.training.recipe import Run, Stage
 class Updater:
     def __init__(self, network: Network, stage: Stage, centring: Centring | None, run: Run) -> None:
         self.network, self.stage, self.passes = network, stage, run.accumulate
-        self.centring = centring if stage.lr.router else None
+        self.centring = centring if stage.rate("router") else None
         self.weights = {name: weight for name, weight in stage.losses if weight}
         groups = []
         for name, parameters in network.aligner.groups().items():
@@ -42,6 +42,7 @@ class Updater:
             sums += losses.detach()
         if self.centring:
             self.centring.centre(gradients)
+        self._clip_context(gradients)
         norm = self._total(torch.nn.utils.get_total_norm(gradients.values()))
         examples = self._total(sums.new_tensor(len(share)))
         if not (self._total(sums).sum() + norm).isfinite() or not examples:
@@ -49,6 +50,15 @@ class Updater:
         with self.centring.centred() if self.centring else nullcontext():
             self.engine.step(list(gradients.values()), rate_factor)
         return self._means(sums, counts)
+
+    def _clip_context(self, gradients: dict[nn.Parameter, Tensor]) -> None:
+        """By the norm of the whole batch's gradient, of which this rank holds a part."""
+        attention = self.network.aligner.attention
+        own = [gradients[weight] for weight in (attention.parameters() if attention else ()) if weight in gradients]
+        if own:
+            norm = self._total(torch.cat([gradient.flatten() for gradient in own])).norm()
+            for gradient in own:
+                gradient *= (self.stage.context_clip / norm).clamp(max=1)
 
     @torch.no_grad()
     def measure(self, batches: Iterable[Sequence[Example]]) -> dict[str, float]:
@@ -65,7 +75,7 @@ class Updater:
         return torch.zeros(len(self.weights), device=self.network.placement.device)
 
     def _losses(self, batch: Sequence[Example]) -> Tensor:
-        losses = compute_losses(self.network, batch, self.stage.losses)
+        losses = compute_losses(self.network, batch, self.stage)
         return torch.stack([losses.get(name, zero) for name, zero in zip(self.weights, self._zeros(), strict=True)])
 
     def _counts(self, batch: Sequence[Example]) -> Tensor:

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from steermoe.data.normalize import tokens
-from steermoe.training.restyle import is_bare, restyle
+from steermoe.data.restyle import is_bare, restyle
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,123 @@
+"""`steermoe transcribe`: from a list of files, folders and manifests to printed or saved transcripts."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+from steermoe.api import Model
+from steermoe.corpora.header import read_header
+from steermoe.corpora.source import AUDIO, files_under
+from steermoe.data.manifest import Row, is_manifest, rows_of
+from steermoe.errors import SteerMoEError
+from steermoe.options import DecodeOptions, Format
+from steermoe.progress import bar
+from steermoe.recognition.formats import FORMATS, TIMED
+from steermoe.recognition.outputs import OutputFolder
+from steermoe.recognition.recordings import End
+from steermoe.recognition.results import Segment, Transcript
+from steermoe.store import find_model
+
+STANDARD_INPUT = Path("-")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    """An input, which gets one output."""
+
+    path: Path
+    rows: list[Row]
+
+    @property
+    def files(self) -> list[Path]:
+        return list(dict.fromkeys([self.path, *(Path(row.audio) for row in self.rows)]))
+
+
+def _jobs(inputs: Sequence[Path], encoding: str) -> Iterator[Job]:
+    for given in inputs:
+        for path in (files_under(given, AUDIO) if given.is_dir() else None) or [given]:
+            # Two manifests may well use the same names for their sessions.
+            rows = [replace(row, session=row.session and f"{path}/{row.session}") for row in rows_of(path, encoding)]
+            yield Job(path, rows)
+
+
+def _model_state(name: str) -> object:
+    config, weights = find_model(name)
+    return config, weights and weights.is_file() and weights.stat().st_mtime_ns
+
+
+def run(
+    inputs: Sequence[Path],
+    name: str,
+    load: Callable[[], Model],
+    options: DecodeOptions,
+    format: Format | None,
+    output: Path | None,
+) -> bool:
+    """Returns whether every input was transcribed."""
+    jobs = list(_jobs(inputs, options.encoding))
+    format = format or ("jsonl" if any(map(is_manifest, inputs)) else "txt")
+    if format in TIMED:
+        if (len(jobs) > 1 and not output) or any(len({row.audio for row in job.rows}) > 1 for job in jobs):
+            raise SteerMoEError(f"{format} holds one recording: give the audio files themselves, and --output-dir")
+        options = replace(options, words=True)
+    folder = OutputFolder(output, format, (_model_state(name), options)) if output else None
+    turns = [Path(options.turns)] if options.turns else []
+    if folder:
+        done = [folder.finished(job.files + turns) for job in jobs]
+        for job, path in zip(jobs, done, strict=True):
+            if path:
+                log.info("%s: already in %s", job.path, path)
+        jobs = [job for job, path in zip(jobs, done, strict=True) if not path]
+    if not jobs:
+        return True
+    rows, whole = [row for job in jobs for row in job.rows], True
+    audio = [sys.stdin.buffer if Path(row.audio) == STANDARD_INPUT else row for row in rows]
+    results = load().transcribe_many(audio, watch=lambda found: _progress(found, rows), **asdict(options))
+    for job in jobs:
+        transcripts = []
+        for result in islice(results, len(job.rows)):
+            if isinstance(result, SteerMoEError):
+                log.error("error: %s", result)
+                whole = False
+                continue
+            if result.runaway:
+                log.warning("%s: the decoder looped or ran out of tokens; words may be missing", result.id)
+            transcripts.append(result)
+            if not folder and format not in TIMED:
+                print(FORMATS[format](result), end="", flush=True)
+        complete = len(transcripts) == len(job.rows)
+        if transcripts and format in TIMED:
+            transcripts = [Transcript(str(job.path), tuple(part for found in transcripts for part in found.segments))]
+        content = "".join(map(FORMATS[format], transcripts))
+        if folder and transcripts:
+            log.info("%s -> %s", job.path, folder.write(job.files + turns, content, complete))
+        elif format in TIMED:
+            print(content, end="", flush=True)
+    return whole
+
+
+def _seconds(row: Row) -> float:
+    """For the progress bar alone, so a guess will do."""
+    try:
+        return row.duration or (read_header(row.audio).seconds if Path(row.audio).is_file() else 0.0) or 1.0
+    except SteerMoEError:
+        return 1.0
+
+
+def _progress(found: Iterator[Segment | End], rows: Sequence[Row]) -> Iterator[Segment | End]:
+    """Pass `found` on, under a bar that counts seconds of audio."""
+    with bar() as progress:
+        seconds = {} if progress.disable else {row.id: _seconds(row) for row in rows}
+        task, done, within = progress.add_task("Transcribing", total=round(sum(seconds.values()))), 0.0, 0.0
+        for item in found:
+            if isinstance(item, End):
+                done, within = done + seconds.get(item.id, 0.0), 0.0
+            else:
+                within += item.end - item.start
+            progress.update(task, completed=round(done + within))
+            yield item

@@ -1,0 +1,170 @@
+"""Bringing in words that the beam never proposed: keywords, and what confident neighbours said.
+
+Such a word is tried only in the place of words that sound like it, and the head scores each try against the audio.
+So a word that was not said has no way in.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import regex
+from anyascii import anyascii
+from rapidfuzz.distance import Indel
+from rapidfuzz.process import cdist
+
+from steermoe.data.normalize import is_character, written_words
+from steermoe.model.context import Context
+from steermoe.model.encoder import Encoded
+from steermoe.model.network import Network
+from steermoe.model.search import Hypothesis
+from steermoe.recognition.neighbours import Placed
+from steermoe.recognition.turns import map_heard
+
+MOST_TRIES = 8  # a turn
+SURE = 0.6  # the confidence of a neighbour whose words are tried
+_SPELLINGS = [
+    (r"ph", "f"),
+    (r"c(?=[eiy])|z", "s"),
+    (r"ck|c(?!h)|q", "k"),
+    (r"x", "ks"),
+    (r"y|ee", "i"),
+    (r"(.)\1", r"\1"),
+]
+_CORE = regex.compile(r"[\p{L}\p{N}].*(?<=[\p{L}\p{M}\p{N}])")  # a word without the punctuation around it
+_NAME = regex.compile(r"(?<=[\p{Ll},] |\b(?:Mrs?|Dr|St)\. )\p{Lu}\p{L}{3,}|\p{Cased}{7,}")
+
+
+@dataclass(frozen=True)
+class Source:
+    likeness: float  # of the sounds of the word and of what it replaces, at least
+    bonus: float  # nats in its favour
+
+
+KEYWORD = Source(likeness=0.6, bonus=10.0)
+NEIGHBOUR = Source(likeness=0.8, bonus=3.0)
+
+
+@dataclass(frozen=True)
+class Swap:
+    start: int
+    end: int
+    word: str
+    likeness: float
+    bonus: float
+
+    def overlaps(self, other: "Swap") -> bool:
+        return self.start < other.end and other.start < self.end
+
+
+@lru_cache(2**14)
+def sound(text: str) -> str:
+    """A rough spelling in Latin letters, so that Chinese homophones meet as well as Kathryn and Catherine."""
+    spelt = re.sub(r"[^a-z0-9]", "", anyascii(text).lower())
+    for pattern, plain in _SPELLINGS:
+        spelt = re.sub(pattern, plain, spelt)
+    # Vowels are the least reliable part of a spelling: they count half as much as consonants.
+    return re.sub(r"[aeiou]", r"a\g<0>", re.sub(r"[^aeiou]", r"\g<0>\g<0>", spelt)).replace("aa", "aä")
+
+
+def _stretches(text: str, most: int) -> Iterator[tuple[int, int]]:
+    cores = [core.span() for word in written_words(text) if (core := _CORE.search(text, *word.span()))]
+    for index, (start, _) in enumerate(cores):
+        for _, end in cores[index : index + most]:
+            yield start, end
+            if text[end - 2 : end] in ("'s", "’s"):
+                yield start, end - 2
+
+
+def swaps(text: str, words: Sequence[str], source: Source) -> list[Swap]:
+    """The places in `text` where one of `words` may have been said, likeliest first."""
+    if not words:
+        return []
+    places = list(_stretches(text, 2 + max(len(written_words(word)) for word in words)))
+    sounds = [sound(text[start:end]) for start, end in places]
+    likeness = cdist(sounds, [*map(sound, words)], scorer=Indel.normalized_similarity, score_cutoff=source.likeness)
+    found = [
+        Swap(places[p][0], places[p][1], words[w], likeness[p, w], source.bonus)
+        for p, w in zip(*likeness.nonzero(), strict=True)
+    ]
+    found.sort(key=lambda swap: -swap.likeness)
+    kept: list[Swap] = []
+    for swap in found[: 8 * MOST_TRIES]:
+        # Words that already are a keyword stay, and a keyword does not swallow the words beside its best place.
+        better = [other for other in kept if other.overlaps(swap)]
+        if not any(
+            _is_there(text, other) or (other.word == swap.word and swap.start <= other.start and other.end <= swap.end)
+            for other in better
+        ):
+            kept.append(swap)
+    return kept
+
+
+def _is_there(text: str, swap: Swap) -> bool:
+    return _swapped(text, [swap]) == text
+
+
+def _swapped(text: str, chosen: Sequence[Swap]) -> str:
+    for swap in sorted(chosen, key=lambda swap: -swap.start):
+        opens = not text[: swap.start].strip("\"'“") or text[: swap.start].rstrip()[-1] in ".?!"
+        word = swap.word[0].upper() + swap.word[1:] if opens and swap.word.islower() else swap.word
+        text = text[: swap.start] + word + text[swap.end :]
+    return text
+
+
+def _tries(text: str, context: Context) -> list[Swap]:
+    said = [word for turn in context.turns if turn.confidence >= SURE for word in _NAME.findall(turn.text)]
+    named = swaps(text, context.keywords, KEYWORD)
+    heard = [
+        swap
+        for swap in swaps(text, list(dict.fromkeys(said)), NEIGHBOUR)
+        if text[swap.start : swap.end].lower() != swap.word.lower() and not any(map(swap.overlaps, named))
+    ]
+    return [swap for swap in named + heard if not _is_there(text, swap) and not _splits(text, swap)][:MOST_TRIES]
+
+
+def _splits(text: str, swap: Swap) -> bool:
+    """A word in characters has as many of them as the one that it is taken for."""
+    return is_character(swap.word) and len(swap.word) != swap.end - swap.start and swap.likeness < 0.85
+
+
+def plausible_keywords(text: str, context: Context) -> tuple[str, ...]:
+    """Those that sound like something in `text`: the LLM is shown no others."""
+    return tuple(dict.fromkeys(swap.word for swap in swaps(text, context.keywords, KEYWORD)))[:MOST_TRIES]
+
+
+def biased_beams(network: Network, placed: Sequence[Placed]) -> list[list[Hypothesis]]:
+    """Each turn's beam with the tries among it, best first."""
+    beams = [item.heard.beam for item in placed]
+    tried = [
+        (index, item.heard, found)
+        for index, item in enumerate(placed)
+        if not item.heard.best.runaway and (found := _tries(item.heard.best.text, item.context))
+    ]
+
+    def score(batch: list[int]) -> list[list[Hypothesis]]:
+        rows = [tried[index][1:] for index in batch]
+        texts = [[heard.best.text, *(_swapped(heard.best.text, [swap]) for swap in found)] for heard, found in rows]
+        encoded = Encoded.join([heard.encoded for heard, _ in rows])
+        return network.head.score(encoded, texts, [heard.language or "en" for heard, _ in rows])
+
+    for (index, heard, found), scored in zip(tried, map_heard(network, score, [row[1] for row in tried]), strict=True):
+        gains = [
+            (new.logprob - scored[0].logprob + swap.bonus, swap) for new, swap in zip(scored[1:], found, strict=True)
+        ]
+        beams[index] = sorted(heard.beam + _proposals(heard.best, gains), key=lambda hypothesis: -hypothesis.score)
+    return beams
+
+
+def _proposals(best: Hypothesis, gains: list[tuple[float, Swap]]) -> list[Hypothesis]:
+    """Each swap alone, and all that gain together."""
+    together: list[tuple[float, Swap]] = []
+    for gain, swap in sorted(gains, key=lambda pair: -pair[0]):
+        if gain > 0 and not any(swap.overlaps(other) for _, other in together):
+            together.append((gain, swap))
+    return [
+        replace(best, text=_swapped(best.text, [s for _, s in group]), logprob=best.logprob + sum(g for g, _ in group))
+        for group in [*([pair] for pair in gains), together]
+        if group
+    ]

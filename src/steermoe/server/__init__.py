@@ -1,0 +1,1 @@
+"""One process and one copy of the LLM, behind OpenAI's API."""

@@ -1,0 +1,130 @@
+"""The one thread that runs the models. Requests take turns on it, and share its batches."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, TypeVar
+
+from steermoe.model.context import Neighbour
+from steermoe.model.network import Network
+from steermoe.options import DecodeOptions
+from steermoe.recognition.neighbours import Placed, Window
+from steermoe.recognition.pipeline import first_pass, second_pass, segments, settled
+from steermoe.recognition.recordings import End, Reader, Recording
+from steermoe.recognition.results import Segment
+from steermoe.recognition.turns import Turn, batch_seconds, turn_size
+
+R = TypeVar("R")
+Work = Callable[[list[Any]], Sequence[Any]]
+
+SHARE = 0.25  # of a batch, that one request may have waiting; so a long upload holds others up for no longer
+SLICE = (0.05, 2.0)  # seconds for which an answer is written at a stretch
+
+
+@dataclass(frozen=True)
+class _Call:
+    work: Work
+    items: Sequence[Any]
+    result: asyncio.Future[list[Any]]
+
+
+class Engine:
+    def __init__(self, network: Network, options: DecodeOptions) -> None:
+        self.network, self.options = network, settled(network, options)
+        self._thread = ThreadPoolExecutor(1, "models")
+        self._waiting: deque[_Call] = deque()
+        self._runner: asyncio.Task[None] | None = None
+        self._last = 0.0  # seconds that the last batch took
+
+    async def _submit(self, work: Work, items: Sequence[Any]) -> list[Any]:
+        """`work`'s result for each item. Those of all who wait for the same work go through it together."""
+        if not items:
+            return []
+        call = _Call(work, items, asyncio.get_running_loop().create_future())
+        self._waiting.append(call)
+        if self._runner is None or self._runner.done():
+            self._runner = asyncio.create_task(self._run())
+        return await call.result
+
+    async def _run(self) -> None:
+        while self._waiting:
+            work = self._waiting[0].work
+            calls = [call for call in self._waiting if call.work == work]
+            self._waiting = deque(call for call in self._waiting if call.work != work)
+            if not await self._attempt(calls):  # so that only the request at fault fails
+                for call in calls:
+                    await self._attempt([call])
+
+    async def _attempt(self, calls: Sequence[_Call]) -> bool:
+        if not (calls := [call for call in calls if not call.result.cancelled()]):
+            return True
+        items, began = [item for call in calls for item in call.items], time.monotonic()
+        try:
+            results = iter(await asyncio.wrap_future(self._thread.submit(calls[0].work, items)))
+        except Exception as error:
+            if len(calls) == 1 and not calls[0].result.cancelled():
+                calls[0].result.set_exception(error)
+            return len(calls) == 1
+        self._last = time.monotonic() - began
+        for call in calls:
+            own = list(islice(results, len(call.items)))
+            if not call.result.cancelled():
+                call.result.set_result(own)
+        return True
+
+    async def call(self, function: Callable[[], R]) -> R:
+        """Run `function` on the models' thread."""
+        return (await self._submit(lambda _: [function()], [None]))[0]
+
+    async def steps(self, steps: Iterator[R]) -> AsyncIterator[R]:
+        """Run `steps` on the models' thread, a little at a time: beside batches, about as long as one of them."""
+
+        def some() -> list[R]:
+            until, found = time.monotonic() + (min(self._last, SLICE[1]) if self._waiting else SLICE[0]), []
+            for step in steps:
+                found.append(step)
+                if time.monotonic() > until:
+                    break
+            return found
+
+        while found := await self.call(some):
+            for step in found:
+                yield step
+
+    def _first_pass(self, turns: list[Turn]) -> Sequence[Any]:
+        return first_pass(self.network, turns, self.options)
+
+    def _second_pass(self, requests: list[tuple[list[Placed], DecodeOptions]]) -> list[list[Segment]]:
+        ballots = iter(second_pass(self.network, [item for placed, _ in requests for item in placed], self.options))
+        return [segments(self.network, placed, [next(ballots).best for _ in placed], own) for placed, own in requests]
+
+    def _read(self, stream: Iterator[Turn | End]) -> tuple[list[Turn], End | None]:
+        turns: list[Turn] = []
+        for item in stream:
+            if isinstance(item, End):
+                return turns, item
+            turns.append(item)
+            if sum(turn_size(self.network, turn) for turn in turns) >= SHARE * batch_seconds(self.network):
+                break
+        return turns, None
+
+    async def recognize(
+        self, recording: Recording, options: DecodeOptions, before: Sequence[Neighbour] = ()
+    ) -> AsyncIterator[tuple[Turn, Segment]]:
+        """A recording's segments as they become final, each with its turn. Its audio is decoded in other threads."""
+        stream, end = Reader(self.network, options).stream([recording]), None
+        window: Window[Placed] = Window(options.context or "none", options.keywords, before)
+        while end is None:
+            turns, end = await asyncio.to_thread(self._read, stream)
+            if end and end.error:
+                raise end.error
+            heard = await self._submit(self._first_pass, turns)
+            placed = [item for parts in heard for part in parts for item in window.add(part)]
+            if placed := placed + window.close() if end else placed:
+                (found,) = await self._submit(self._second_pass, [(placed, options)])
+                for item, segment in zip(placed, found, strict=True):
+                    yield item.heard.turn, segment

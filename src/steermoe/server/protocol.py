@@ -1,0 +1,145 @@
+"""What the endpoints share of OpenAI's contract: errors, strict fields and server-sent events."""
+
+import asyncio
+import json
+import logging
+from collections.abc import AsyncIterator, Awaitable
+from typing import Annotated, Any, BinaryIO, TypeVar
+
+import torch
+from fastapi import Request
+from fastapi.responses import JSONResponse, StreamingResponse
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from steermoe.corpora.header import read_header
+from steermoe.data.audio import TooLong
+from steermoe.data.manifest import Row
+from steermoe.errors import SteerMoEError
+from steermoe.options import Limits
+from steermoe.recognition.recordings import Recording
+
+R = TypeVar("R")
+Event = dict[str, Any]
+
+MODEL = "default"
+TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error", 500: "server_error"}
+
+log = logging.getLogger(__name__)
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str, param: str | None = None, code: str | None = None) -> None:
+        self.status = status
+        self.body = {
+            "error": {
+                "message": message,
+                "type": TYPES.get(status, "invalid_request_error"),
+                "param": param,
+                "code": code,
+            }
+        }
+
+    def response(self) -> JSONResponse:
+        body = json.loads(json.dumps(self.body, ensure_ascii=False).encode(errors="replace"))
+        return JSONResponse(body, self.status, {"Retry-After": "1"} if self.status == 429 else None)
+
+
+def refusal(error: Exception) -> Refusal:
+    """Whatever the input causes is a 4xx, since clients send the upload again after a 5xx."""
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, ValidationError):
+        problem = error.errors()[0]
+        param, unknown = ".".join(map(str, problem["loc"])), problem["type"] == "extra_forbidden"
+        cause = "is not supported" if unknown else problem["msg"].removeprefix("Value error, ")
+        return Refusal(
+            400,
+            f"{param}: " * bool(param) + cause,
+            param or None,
+            "unsupported_parameter" if unknown else "invalid_value",
+        )
+    if isinstance(error, TooLong):
+        return Refusal(413, str(error), code="audio_too_long")
+    if isinstance(error, SteerMoEError | ClientDisconnect):
+        return Refusal(400, str(error), code="invalid_value")
+    if isinstance(error, HTTPException):
+        return Refusal(error.status_code, error.detail)
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+        return Refusal(413, "the server has too little memory for this request", code="out_of_memory")
+    log.error("a request failed", exc_info=error)
+    return Refusal(500, "the server failed; its log has the cause")
+
+
+def check_model(name: str) -> str:
+    if name != MODEL:
+        raise Refusal(404, f"this server's model is named {MODEL!r}", "model", "model_not_found")
+    return name
+
+
+def only(*values: object) -> AfterValidator:
+    """For a field that is supported at its neutral value alone."""
+
+    def check(value: object) -> object:
+        if value not in values:
+            raise ValueError(f"only {json.dumps(values[0])} is supported")
+        return value
+
+    return AfterValidator(check)
+
+
+class Fields(BaseModel):
+    """Any other field is refused by name. A null is a field left out."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: Any) -> Any:
+        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
+
+
+ModelName = Annotated[str, AfterValidator(check_model)]
+
+
+async def uploaded(name: str, content: bytes | BinaryIO, limits: Limits) -> tuple[Recording, float]:
+    """With its length. A header that lies about that is found out as the audio is decoded."""
+    seconds, limit = (await asyncio.to_thread(read_header, name, content)).seconds, limits.hours * 3600
+    if seconds > limit:
+        raise TooLong(f"{name}: is longer than {limit:g} s")
+    return Recording(Row.of(name), content, limit=limit), seconds
+
+
+async def while_connected(request: Request, work: Awaitable[R]) -> R:
+    """`work`'s result. It is cancelled if the client goes, whose body must have been read."""
+
+    async def gone() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    working, watching = asyncio.ensure_future(work), asyncio.ensure_future(gone())
+    try:
+        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        watching.cancel()
+
+
+async def event_stream(request: Request, events: AsyncIterator[Event]) -> StreamingResponse:
+    """The first event is awaited here, so that bad input still gets its status. A later error is the last event."""
+    first = await while_connected(request, anext(events))
+
+    async def lines() -> AsyncIterator[str]:
+        try:
+            yield f"data: {json.dumps(first)}\n\n"
+            async for event in events:
+                yield f"data: {json.dumps(event)}\n\n"
+            yield "data: [DONE]\n\n"
+        except Exception as error:
+            yield f"data: {json.dumps(refusal(error).body)}\n\n"
+
+    return StreamingResponse(lines(), media_type="text/event-stream", headers={"Cache-Control": "no-cache"})

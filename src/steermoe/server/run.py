@@ -1,0 +1,83 @@
+"""The routes, and the process that serves them."""
+
+import logging
+import socket
+import time
+from collections.abc import Callable
+from importlib.resources import files
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+from starlette.exceptions import HTTPException
+
+from steermoe.errors import SteerMoEError, naming
+from steermoe.model.network import Network
+from steermoe.options import DecodeOptions, Limits
+from steermoe.server.chat import completions
+from steermoe.server.engine import Engine
+from steermoe.server.guard import CHAT, Guard, is_loopback
+from steermoe.server.protocol import MODEL, Event, check_model, refusal
+from steermoe.server.transcriptions import transcriptions
+
+PAGES = {
+    "/": ("page.html", "text/html"),
+    "/page.js": ("page.js", "text/javascript"),
+    "/page.css": ("page.css", "text/css"),
+}
+POLICY = "default-src 'self'; media-src blob:; img-src data:; frame-ancestors 'none'"
+
+log = logging.getLogger(__name__)
+
+
+def create_app(network: Network, options: DecodeOptions, key: str | None, limits: Limits) -> FastAPI:
+    app, registry = FastAPI(openapi_url=None), CollectorRegistry()
+    app.state.engine, app.state.limits = Engine(network, options), limits
+    ProcessCollector(registry=registry)
+    app.add_middleware(Guard, key=key, limits=limits, registry=registry)
+    app.add_exception_handler(HTTPException, lambda _, error: refusal(error).response())
+    app.post("/v1/audio/transcriptions")(transcriptions)
+    app.post(CHAT)(completions)
+    card = {"id": MODEL, "object": "model", "created": int(time.time()), "owned_by": "steermoe"}
+
+    @app.get("/v1/models")
+    async def models() -> Event:
+        return {"object": "list", "data": [card]}
+
+    @app.get("/v1/models/{name}")
+    async def model(name: str) -> Event:
+        return card | {"id": check_model(name)}
+
+    @app.get("/health")
+    async def health() -> Event:
+        return {"status": "ok"}
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+    async def page(request: Request) -> Response:
+        name, kind = PAGES[request.scope["route"].path]
+        return Response((files(__package__) / name).read_bytes(), 200, {"Content-Security-Policy": POLICY}, kind)
+
+    for path in PAGES:
+        app.get(path)(page)
+    return app
+
+
+def serve(
+    load: Callable[[], Network], options: DecodeOptions, host: str, port: int, key: str | None, limits: Limits
+) -> None:
+    """Until it is interrupted; requests that are running then finish first."""
+    if not key and not is_loopback(host):
+        raise SteerMoEError(f"{host} can be reached from other machines; set STEERMOE_API_KEY, or give --api-key")
+    with naming(f"{host}, port {port}"):
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        socket.create_server(address[:2], family=family).close()  # a port that is taken is found before the models load
+    network = load()
+    app = create_app(network, options, key, limits)
+    if network.config.architecture.llm:
+        network.llm  # noqa: B018  loaded now, so that a healthy server is a ready one
+    with naming(f"{host}, port {port}"), socket.create_server(address[:2], family=family) as listener:
+        log.info("serving on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
+        uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_keep_alive=75)).run([listener])

@@ -1,0 +1,140 @@
+"""POST /v1/audio/transcriptions"""
+
+import math
+import zlib
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from fastapi import Request, Response
+from fastapi.responses import JSONResponse
+from pydantic import Field
+from starlette.datastructures import UploadFile
+
+from steermoe.model.context import Neighbour
+from steermoe.options import MAX_KEYWORDS, MAX_SPEAKERS, DecodeOptions, Script
+from steermoe.recognition.formats import FORMATS, TIMED
+from steermoe.recognition.results import Segment, Transcript, join_texts
+from steermoe.server.engine import Engine
+from steermoe.server.protocol import Event, Fields, ModelName, Refusal, event_stream, only, uploaded, while_connected
+
+LISTS = ("keywords", "languages", "timestamp_granularities", "include")
+PLAIN = {"text": ("txt", "text/plain"), "srt": ("srt", "text/plain"), "vtt": ("vtt", "text/vtt")}
+
+
+class Transcription(Fields):
+    file: UploadFile
+    model: ModelName = "default"
+    language: str = ""
+    languages: list[str] = []
+    prompt: str = ""
+    keywords: list[str] = []
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json", "diarized_json"] = "json"
+    timestamp_granularities: list[Literal["word", "segment"]] = []
+    stream: bool = False
+    temperature: Annotated[float, only(0)] = 0
+    chunking_strategy: Literal["auto"] = "auto"
+    # These are not in OpenAI's contract.
+    include: list[Literal["subtitles"]] = []
+    script: Script | None = None
+    speaker_count: int | None = Field(default=None, ge=1, le=MAX_SPEAKERS)
+
+    def options(self, served: DecodeOptions) -> DecodeOptions:
+        diarized, verbose = self.response_format == "diarized_json", self.response_format == "verbose_json"
+        conflicts = {
+            "timestamp_granularities": (self.timestamp_granularities and not verbose, "response_format verbose_json"),
+            "speaker_count": (self.speaker_count and not diarized, "response_format diarized_json"),
+            "include": (self.include and not self.stream, "stream"),
+            "stream": (self.stream and (verbose or self.response_format in TIMED), "json, text or diarized_json"),
+        }
+        for name, (wrong, need) in conflicts.items():
+            if wrong:
+                raise Refusal(400, f"{name}: needs {need}", name, "invalid_value")
+        return replace(
+            served,
+            language=",".join(filter(None, [self.language, *self.languages])) or None,
+            context="past" if self.prompt and served.context == "none" else served.context,
+            keywords=self.keywords,
+            script=self.script,
+            words=bool(self.response_format in TIMED or "word" in self.timestamp_granularities or self.include),
+            speakers=self.speaker_count or diarized,
+        )
+
+
+def _timed(segment: Segment) -> Event:
+    return {"start": segment.start, "end": segment.end, "first_pass": segment.first_pass, "runaway": segment.runaway}
+
+
+def _diarized(index: int, segment: Segment) -> Event:
+    said = {"speaker": segment.speaker, "text": segment.text}
+    return {"type": "transcript.text.segment", "id": f"seg_{index}", **said, **_timed(segment)}
+
+
+def _verbose(index: int, segment: Segment) -> Event:
+    """Turns without speech are left out and the text is chosen whole, so two of the contract's fields stay empty."""
+    text = segment.text.encode()
+    measures = {
+        "avg_logprob": math.log(max(segment.confidence, 1e-3)),
+        "compression_ratio": len(text) / len(zlib.compress(text)),
+    }
+    fixed = {"no_speech_prob": 0.0, "tokens": [], "temperature": 0.0}
+    return {
+        "id": index,
+        "seek": round(100 * segment.start),
+        "text": segment.text,
+        **_timed(segment),
+        **measures,
+        **fixed,
+    }
+
+
+def _response(asked: Transcription, transcript: Transcript, seconds: float) -> Response:
+    if asked.response_format in PLAIN:
+        format, kind = PLAIN[asked.response_format]
+        return Response(FORMATS[format](transcript), media_type=kind)  # type: ignore[index]
+    body: Event = {"text": transcript.text, "usage": {"type": "duration", "seconds": seconds}}
+    numbered, whole = list(enumerate(transcript.segments)), {"task": "transcribe", "duration": seconds}
+    if asked.response_format == "diarized_json":
+        body |= whole | {"segments": [_diarized(*pair) for pair in numbered]}
+    if asked.response_format == "verbose_json":
+        body |= whole | {"language": transcript.language or "", "segments": [_verbose(*pair) for pair in numbered]}
+    if "word" in asked.timestamp_granularities:
+        words = (word for segment in transcript.segments for word in segment.words or ())
+        body["words"] = [{"word": word.text.strip(), "start": word.start, "end": word.end} for word in words]
+    return JSONResponse(body)
+
+
+async def _events(asked: Transcription, segments: AsyncIterator[Segment]) -> AsyncIterator[Event]:
+    found: list[Segment] = []
+    async for segment in segments:
+        before: Sequence[Segment] = found[-1:]
+        delta = join_texts((part.text, part.language) for part in [*before, segment])[
+            len(before[0].text) if before else 0 :
+        ]
+        yield {"type": "transcript.text.delta", "delta": delta, "segment_id": f"seg_{len(found)}", **_timed(segment)}
+        if asked.response_format == "diarized_json":
+            yield _diarized(len(found), segment)
+        found.append(segment)
+    transcript = Transcript("", tuple(found))
+    subtitles = {"subtitles": {format: FORMATS[format](transcript) for format in TIMED}} if asked.include else {}
+    yield {"type": "transcript.text.done", "text": transcript.text, **subtitles}
+
+
+async def transcriptions(request: Request) -> Response:
+    engine: Engine = request.app.state.engine
+    form = await request.state.cleanup.enter_async_context(request.form(max_files=1, max_fields=MAX_KEYWORDS + 50))
+    lists = {name: form.getlist(name) + form.getlist(f"{name}[]") for name in LISTS}
+    asked = Transcription.model_validate(
+        {key: form[key] for key in form if key.removesuffix("[]") not in LISTS} | lists
+    )
+    options = asked.options(engine.options)
+    recording, seconds = await uploaded(asked.file.filename or "file", asked.file.file, request.app.state.limits)
+    found = engine.recognize(recording, options, [Neighbour(asked.prompt)] if asked.prompt else [])
+    segments = (segment async for _, segment in found if segment.text)
+    if asked.stream:
+        return await event_stream(request, _events(asked, segments))
+
+    async def whole() -> Transcript:
+        return Transcript("", tuple([segment async for segment in segments]))
+
+    return _response(asked, await while_connected(request, whole()), seconds)

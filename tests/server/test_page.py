@@ -1,0 +1,72 @@
+"""The page in headless Chromium, which must be on the PATH."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from tiny import SAMPLES, encode, spoken
+
+from steermoe.server import engine
+
+CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+MARKUP = '<img src=x onerror="window.hacked = 1"> is <b>text</b>'
+
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
+expect.set_options(timeout=90_000)
+
+
+@pytest.fixture
+def page():
+    flags = ["--disable-background-networking", "--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
+    with sync_playwright() as playwright:
+        page, errors = playwright.chromium.launch(executable_path=CHROMIUM, args=flags).new_page(), []
+        page.on("pageerror", lambda error: errors.append(error))
+        yield page
+        assert not errors
+
+
+@pytest.mark.real
+def test_upload_read_play_ask_and_download_by_keyboard(page, serve, model, tmp_path):
+    (tmp_path / "call.wav").write_bytes(encode(spoken("yes", 30, "meeting")))
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(url := serve(model.network).url)
+    with page.expect_file_chooser() as chooser:
+        page.keyboard.press("Tab")
+        page.keyboard.press("Enter")
+    chooser.value.set_files(tmp_path / "call.wav")
+    page.get_by_role("button", name="budget meeting").press("Enter")
+    assert page.evaluate("player.currentTime") > 29
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download .srt").press("Enter")
+    assert download.value.suggested_filename == "call.srt" and "-->" in download.value.path().read_text()
+    page.get_by_label("Ask a question").fill("Which day was the meeting moved to?")
+    page.keyboard.press("Enter")
+    expect(page.locator(".answer")).to_contain_text("Thursday")
+    assert all(url in request or request.startswith("data:") for request in requests)
+
+
+def test_markup_stays_text_changes_are_marked_and_a_phone_is_wide_enough(page, serve, network, monkeypatch):
+    original, changed = engine.segments, {"text": MARKUP, "first_pass": MARKUP.replace("text", "test")}
+    monkeypatch.setattr(engine, "segments", lambda *given: [replace(found, **changed) for found in original(*given)])
+    page.set_viewport_size({"width": 340, "height": 700})
+    page.goto(serve(network, key="secret").url)
+    page.get_by_label("API key").fill("secret")
+    page.get_by_label("Tell speakers apart").check()
+    page.locator("#file").set_input_files(SAMPLES / "yes.opus")
+    expect(page.locator("li span")).to_have_text(MARKUP)
+    expect(page.locator("li b")).to_have_text("A")
+    expect(page.locator("li mark")).to_have_text("text")
+    assert page.evaluate("[window.hacked, document.documentElement.scrollWidth]") == [None, 340]
+
+
+def test_recording_and_a_bad_file(page, serve, network):
+    page.goto(serve(network).url)
+    page.get_by_role("button", name="Record").click()
+    expect(page.get_by_role("status")).to_have_text("Recording…")
+    page.wait_for_timeout(700)
+    page.get_by_role("button", name="Stop").click()
+    expect(page.get_by_role("status")).to_contain_text("recording: done")
+    page.locator("#file").set_input_files(SAMPLES / "README.md")
+    expect(page.get_by_role("status")).to_contain_text("README.md: is not audio")

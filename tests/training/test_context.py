@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import Killed, kill_at, weights, write_lines
+
+import steermoe
+from steermoe.data.manifest import Row
+from steermoe.training.context import draw_context, mask_characters, neighbours
+from steermoe.training.corpus import Clip
+from steermoe.training.divide import share_out
+from steermoe.training.recipe import Neighbours
+from steermoe.training.updates import Updater
+
+CLIPS = [Clip(Row(audio="x", session=str(i // 8), turn=i), 1, None, f"true {i}", "en", f"heard {i}") for i in range(16)]
+
+
+@given(st.lists(st.text(max_size=60), max_size=4), st.integers(0, 99))
+def test_masking_takes_at_most_a_quarter(texts, seed):
+    assert (
+        0.75 * len("".join(texts))
+        <= len("".join(mask_characters(texts, np.random.default_rng(seed))))
+        <= len("".join(texts))
+    )
+
+
+def test_windows_vary_some_history_is_noisy_and_the_turns_own_text_is_never_there():
+    random, settings = np.random.default_rng(0), Neighbours(masked=0)
+    drawn = [draw_context(CLIPS[12], *neighbours(CLIPS)[12], settings, 0, random)[0] for _ in range(400)]
+    assert {(len(c.past), len(c.future)) for c in drawn} == {(p, f) for p in (1, 2, 3, 4) for f in (0, 1, 2)}
+    assert {int(turn.text.split()[1]) for context in drawn for turn in context.turns} == {8, 9, 10, 11, 13, 14}
+    assert np.mean(["heard" in context.past[0].text for context in drawn]) == pytest.approx(0.2, abs=0.06)
+    assert neighbours(CLIPS)[8][0] == ()
+
+
+def test_the_three_stages_resume_exactly_and_the_last_trains_alone(whisper, llm, manifest, tmp_path, monkeypatch):
+    stages = [
+        f"stages.{name}.{key}" for name in ("align", "instruct", "context") for key in ("steps=3", "batch_seconds=12")
+    ]
+    shape = [
+        f"model.encoder={whisper}",
+        f"model.llm={llm}",
+        "model.attention={width: 8, audio: 0.5}",
+        "model.llm_lora=1",
+    ]
+
+    def train(recipe, name, *overrides):
+        return steermoe.train(recipe, manifest, output=tmp_path / name, overrides=overrides, dtype="float32")
+
+    whole = train("context", "whole", *stages, *shape)
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        kill_at(patch, Updater, "step", 9)
+        train("context", "broken", *stages, *shape, "run.save_every=1")
+    torch.testing.assert_close(
+        weights(train("context", "broken", *stages, *shape)), before := weights(whole), rtol=0, atol=0
+    )
+    assert before["attention.sites.0.gate"] != 0 and "context" in steermoe.load(whole.folder).network.config.skills
+
+    after = weights(
+        train("context-only", "more", f"start={whole.folder}", "stages.context.steps=2", "run.score_validations=true")
+    )
+    assert all(torch.equal(after[name], before[name]) for name in before if name.startswith(("steering", "projection")))
+    assert after["attention.sites.0.gate"] != 0
+
+
+def test_context_needs_sessions(train, manifest):
+    write_lines(manifest, [{"audio": f"{index}.wav", "text": "A b.", "language": "en"} for index in range(4)])
+    with pytest.raises(steermoe.SteerMoEError, match="no training row has a neighbour"):
+        train("m", "stages.read={losses: {llm: 1}, context: {}}")
+
+
+def test_a_transcript_is_shared_out_despite_errors_and_what_does_not_match_is_dropped():
+    reference = "Good morning, Kathryn.\nWe have twenty things to do. 今天天气很好。"
+    heard = ["good morning Catherine", "thanks for watching", "We have twenty thinks to do", "今天天汽很好"]
+    assert share_out(reference, heard) == [
+        "Good morning, Kathryn.",
+        None,
+        "We have twenty things to do.",
+        "今天天气很好。",
+    ]

@@ -98,7 +98,7 @@ def test_train_evaluate_score_and_ask(call, recipe, manifest, tmp_path):
     status, out, _ = call("evaluate", manifest, "--model", "m", "--output", "report", "--parts", "--beam", 2)
     report = json.loads((tmp_path / "report/report.json").read_bytes())
     assert (status, report["rows"], report["accuracy"]) == (0, 10, 0)
-    assert list(report["parts"])[:5] == ["draft", "draft + text", "draft + audio", "draft + other audio", "llm"]
+    assert list(report["parts"]) == ["draft", "draft + text", "draft + audio", "draft + other audio", "llm"]
     assert f"{report['error_rate']:.2%}" in out
     scored = json.loads(call("score", manifest, "report/hypotheses.jsonl", "--json")[1])
     assert scored["error_rate"] == report["error_rate"]

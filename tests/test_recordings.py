@@ -160,7 +160,7 @@ def test_training_aligns_an_untimed_transcript_to_the_turns(quick, tmp_path):
     from steermoe.data.manifest import Row
     from steermoe.training.divide import divide
 
-    (tmp_path / "long.wav").write_bytes(encode(spoken("meeting", 25, "yes", 2, "question")))
-    said = "THE BUDGET MEETING HAS BEEN MOVED TO THURSDAY MORNING BECAUSE MARIA IS FLYING BACK FROM LISBON ON WEDNESDAY NIGHT"
-    turns = divide(quick.network, [Row(audio=str(tmp_path / "long.wav"), text=f"{said}\nYES", language="en")])
-    assert [turn.text for turn in turns] == [said, "YES"] and turns[1].start > 30
+    (tmp_path / "long.wav").write_bytes(encode(spoken("meeting", 25, "no", 2, "question")))
+    said = f"{MEETING} morning because Maria is flying back from Lisbon on Wednesday night".upper()
+    turns = divide(quick.network, [Row(audio=str(tmp_path / "long.wav"), text=f"{said}\nNO NO NO", language="en")])
+    assert [turn.text for turn in turns] == [said, "NO NO NO"] and turns[1].start > 30

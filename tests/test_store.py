@@ -12,7 +12,9 @@ from steermoe.store import CONFIG, WEIGHTS, read_tensors
 
 
 def test_a_saved_model_says_the_same(network, folder):
-    before, after = (model.transcribe(sound(1), rate=16000) for model in (Model(network), steermoe.load(folder)))
+    before, after = (
+        model.transcribe(sound(1), rate=16000) for model in (Model(network), steermoe.load(folder, dtype="float32"))
+    )
     assert before == after
     assert read_tensors(folder / WEIGHTS).keys() == network.aligner.state_dict().keys()
 

@@ -80,10 +80,13 @@ class Model:
             raise prompt
         return (piece for piece, _ in answering(self.network, prompt, max_tokens) if piece)
 
-    def evaluate(self, manifest: StrPath, *, parts: bool = False, **options: Any) -> Report:
-        """Score transcripts against `text` and answers against `answer`. `parts` adds what each part gives."""
+    def evaluate(self, manifest: StrPath, *, parts: bool = False, contexts: bool = False, **options: Any) -> Report:
+        """Score transcripts against `text` and answers against `answer`.
+
+        `parts` adds what the draft, the LLM and its audio each give; `contexts`, what each kind of context does.
+        """
         settings = DecodeOptions(**options)
-        return evaluate(self.network, read_manifest(manifest, settings.encoding), settings, manifest, parts)
+        return evaluate(self.network, read_manifest(manifest, settings.encoding), settings, manifest, parts, contexts)
 
     def inspect(
         self, source: StrPath | None = None, *, by: Grouping = "language", encoding: str = "utf-8-sig"

@@ -159,9 +159,8 @@ def evaluate(
     keyword_file: KeywordFile = None,
     script: Hanzi = None,
     speakers: Speakers = False,
-    parts: Annotated[
-        bool, Option("--parts", help="Also show what the LLM, its audio and each kind of context add.")
-    ] = False,
+    parts: Annotated[bool, Option("--parts", help="Also show what the draft, the LLM and its audio each add.")] = False,
+    contexts: Annotated[bool, Option("--contexts", help="Also compare every kind of context.")] = False,
     output: Annotated[Path | None, Option(help="A folder for hypotheses.jsonl, report.json and report.html.")] = None,
     encoding: Encoding = "utf-8-sig",
     device: Device = "auto",
@@ -170,7 +169,9 @@ def evaluate(
     """Run a model over a manifest and score its transcripts and answers."""
     keywords = _keywords(keyword, keyword_file, encoding)
     options = DecodeOptions(decode, beam, language, context, keywords, script, speakers=speakers, encoding=encoding)
-    report = _load(model, device, dtype, distributed=True).evaluate(manifest, parts=parts, **asdict(options))
+    report = _load(model, device, dtype, distributed=True).evaluate(
+        manifest, parts=parts, contexts=contexts, **asdict(options)
+    )
     if report.rank:
         return
     for refusal in report.refused:

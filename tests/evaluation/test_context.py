@@ -25,7 +25,7 @@ def test_scripts_are_scored_apart_and_a_bad_language_is_flagged():
 
 def test_the_report_shows_what_context_changed(network, manifest, tmp_path, trusting):
     rows = [{"audio": f"{i}.wav", "session": i // 3, "text": "a <b>", "text_completed": "a b c"} for i in range(6)]
-    Model(network).evaluate(write_lines(manifest, rows), decode="llm", context="both", beam=1, parts=True).save(
+    Model(network).evaluate(write_lines(manifest, rows), decode="llm", context="both", beam=1, contexts=True).save(
         tmp_path
     )
     report = json.loads((tmp_path / "report.json").read_bytes())

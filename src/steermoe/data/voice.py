@@ -17,6 +17,7 @@ FRAME_RATE = SAMPLE_RATE / FRAME
 SPEECH = 0.3  # low, since a false alarm only costs time and a miss loses words
 MARGIN = 8  # frames kept before and after speech
 WARM_UP = 32 * FRAME  # samples of the last block that the detector hears again
+LONG_PAUSE = 2.0  # seconds
 MOST_GAIN = 100.0
 # A turn that has lasted this many seconds ends at a pause of that many. A longer turn is heard better.
 LASTED, PAUSE = (2.0, 6.0, 12.0, 22.0), (1.0, 0.55, 0.35, 0.15)
@@ -56,6 +57,13 @@ def loudness(samples: Waveform, frame: int = FRAME) -> NDArray[np.float32]:
 def _pauses(speech: NDArray[np.bool_]) -> list[tuple[int, int]]:
     edges = np.flatnonzero(np.diff(speech, prepend=True, append=True))
     return list(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))
+
+
+def has_long_pause(samples: Waveform) -> bool:
+    """Between two stretches of speech. Whisper tends to stop at one, and to drop the rest."""
+    if len(samples) < 4 * LONG_PAUSE * SAMPLE_RATE:
+        return False
+    return bool((np.diff(np.flatnonzero(voice_activity(samples) >= SPEECH)) > LONG_PAUSE * FRAME_RATE).any())
 
 
 def _end(samples: Waveform, activity: NDArray[np.float32], first: int, most: int, pause: float | None) -> int:

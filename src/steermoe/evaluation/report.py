@@ -118,7 +118,12 @@ class Report:
 
 
 def evaluate(
-    network: Network, rows: Sequence[Row], options: DecodeOptions, source: StrPath, parts: bool = False
+    network: Network,
+    rows: Sequence[Row],
+    options: DecodeOptions,
+    source: StrPath,
+    parts: bool = False,
+    contexts: bool = False,
 ) -> Report:
     spoken = with_text(rows, source)
     asked = [row for row in rows if row.question and row.answer]
@@ -129,7 +134,7 @@ def evaluate(
     ranks = network.placement.ranks
     report = Report(str(source), options, rank=ranks.index)
     if spoken:
-        _score_transcripts(network, spoken, report, parts)
+        _score_transcripts(network, spoken, report, parts, contexts)
     if spoken and network.config.architecture.llm is None:
         report.refused += [f"{row.id}: has a question, and this model has no LLM" for row in asked]
         return report
@@ -144,11 +149,13 @@ def evaluate(
     return report
 
 
-def _score_transcripts(network: Network, rows: Sequence[Row], report: Report, all_parts: bool) -> None:
+def _score_transcripts(
+    network: Network, rows: Sequence[Row], report: Report, all_parts: bool, all_contexts: bool
+) -> None:
     options = report.options = settled(network, report.options)
     conversational = len(sessions(rows)) < len(rows) or any(row.lists_context for row in rows)
     contexts: Sequence[str] = [] if options.context == "none" else [ALONE, ORACLE] if conversational else [ALONE]
-    contexts = CONTEXTS if all_parts and conversational else contexts
+    contexts = CONTEXTS if all_contexts and conversational else contexts
     readers = reader_parts(network.config) if all_parts else []
     readings: dict[str, Reading] = report.accept(rows, read_parts(network, rows, options, [*readers, *contexts]))
     report.transcripts = {id: reading.transcript for id, reading in readings.items()}
@@ -159,7 +166,7 @@ def _score_transcripts(network: Network, rows: Sequence[Row], report: Report, al
     report.oracle = options.context != "none" and any(t.text and not t.audio for row in heard for t in row.listed)
     if any(reading.context for reading in readings.values()):
         report.context = context_effect(network, heard, readings)
-    elif not all_parts or not conversational:
+    elif not all_contexts or not conversational:
         contexts = []
     for names in (readers, contexts):
         texts = {name: {id: reading.text(name) for id, reading in readings.items()} for name in names}

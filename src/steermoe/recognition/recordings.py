@@ -1,7 +1,7 @@
 """From recordings of any length to turns, and from their segments back to one transcript each."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -10,7 +10,7 @@ import numpy as np
 from steermoe.data.audio import BLOCK, SAMPLE_RATE, Audio, Sound, Span, Waveform, open_audio, read_audio
 from steermoe.data.manifest import Listed, Row, sessions
 from steermoe.data.spans import cut, read_spans, spans_of
-from steermoe.data.voice import Piece, find_turns
+from steermoe.data.voice import Piece, find_turns, has_long_pause
 from steermoe.errors import SteerMoEError
 from steermoe.model.context import FUTURE_TURNS, PAST_TURNS, Neighbour
 from steermoe.model.network import Network
@@ -45,7 +45,7 @@ Watch = Callable[[Iterator[Segment | End]], Iterator[Segment | End]]
 
 
 class Reader:
-    """Streams recordings as turns. One that fits the encoder is one turn; a longer one is cut at its pauses."""
+    """Streams turns. A recording that fits the encoder, without a long pause, is one turn. Any other is cut."""
 
     def __init__(self, network: Network, options: DecodeOptions, rehear: bool = False) -> None:
         """With `rehear`, a listed neighbour's audio is recognised even where its text is given."""
@@ -67,11 +67,12 @@ class Reader:
         row, audio = recording.row, recording.row.audio if recording.audio is None else recording.audio
         languages = row_languages(self.network, row.id, self.options.language or row.language)
         session: Hashable = row.session or object()
+        listed = self._listed(row, languages)
         with open_audio(audio, row.span, recording.rate, row.audio, recording.limit) as sound:
             for span, piece, whole in self._pieces(sound, alone):
                 start = span.start + piece.start
-                turn = Turn(f"{row.id}@{start:.2f}", piece.samples, languages, start, session, span.speaker)
-                yield replace(turn, id=row.id, listed=self._listed(row, languages)) if whole else turn
+                id = row.id if whole else f"{row.id}@{start:.2f}"
+                yield Turn(id, piece.samples, languages, start, session, span.speaker, listed)
 
     def _pieces(self, sound: Sound, alone: bool) -> Iterator[tuple[Span, Piece, bool]]:
         """With the span that each lies in, and whether it is the whole recording."""
@@ -89,7 +90,7 @@ class Reader:
         for span, blocks in parts:
             rest = iter(blocks)
             first = list(islice(rest, 2))
-            if len(first) == 1 and len(first[0]) <= window * SAMPLE_RATE:
+            if len(first) == 1 and len(first[0]) <= window * SAMPLE_RATE and not has_long_pause(first[0]):
                 yield span, Piece(0.0, first[0]), not divided
             else:
                 yield from ((span, piece, False) for piece in find_turns(chain(first, rest), window))

@@ -21,7 +21,7 @@ BREATH = 0.15  # seconds of pause after which another may speak
 CHUNK = 2.0  # seconds of speech in an embedding, about
 RELIABLE = 1.0  # seconds; shorter chunks are assigned to speakers, but make none
 MOST_CLUSTERED = 2000  # chunks
-DIFFERENT = 0.62  # the mean cosine distance between two speakers' chunks, at least
+DIFFERENT = 0.53  # the mean cosine distance between two speakers' chunks, at least
 SWITCH = 0.15  # the likeness that a change of speaker has to gain, where nobody paused
 LONG_PAUSE = 0.5  # seconds between chunks, past their margins, that end a turn
 
@@ -135,7 +135,7 @@ def _centres(embeddings: Array, seconds: NDArray[np.float64], count: int | None)
     sample = sample[:: -(-len(sample) // MOST_CLUSTERED)]
     if len(sample) < 2:
         return sample
-    tree, least = linkage(sample, "average", "cosine"), min(8, 1 + len(sample) // 25)
+    tree, least = linkage(sample, "average", "cosine"), min(8, 1 + (len(sample) + 19) // 25)
 
     def sizeable(labels: NDArray[np.int32]) -> list[Array]:
         return [sample[labels == label].mean(0) for label in np.flatnonzero(np.bincount(labels) >= least)]

@@ -17,7 +17,7 @@ STEP = 0.02  # seconds between two readings of loudness
 SHORTEST = 1.2  # seconds in which a language can be told
 CUTS = 12  # the quietest moments of a turn that are tried
 SUSPECTED = 0.5  # how likely each side's language must be, heard within the whole, for the turn to be cut on trial
-SURE = 0.75  # and heard on its own, for the cut to stand
+SURE = 0.85  # and heard on its own, for the cut to stand
 
 
 def _quiet_moments(turn: Turn) -> list[float]:

@@ -1,0 +1,44 @@
+"""Do keywords mend rare names, and do those that were not said stay out?
+
+    python benchmarks/keywords.py librispeech/test.jsonl /usr/share/dict/words
+
+The keywords are the references' words that the dictionary lacks in lower case: nearly all are names. Every clip that
+has one is given the whole list and twenty invented names, so most of its keywords are not said in it.
+"""
+
+import re
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import steermoe
+from steermoe.data.manifest import Row, read_manifest
+from steermoe.evaluation.scoring import count_errors
+
+INVENTED = [first + last for first in ("Mor", "Tel", "Bran", "Sor") for last in ("dith", "vane", "wick", "lory", "den")]
+
+
+def words(text: str | None) -> Counter[str]:
+    return Counter(re.findall(r"[a-z']+", re.sub(r"'s\b", "", (text or "").lower())))
+
+
+def rare_names(rows: list[Row], dictionary: Path) -> set[str]:
+    known = set(dictionary.read_text(encoding="utf-8").split())
+    return {word for row in rows for word in words(row.text) if word not in known and word.isalpha() and len(word) > 3}
+
+
+if __name__ == "__main__":
+    rows = read_manifest(sys.argv[1])
+    names = rare_names(rows, Path(sys.argv[2]))
+    rows, model = [replace(row, session=None) for row in rows if names & words(row.text).keys()], steermoe.load()
+    print(
+        f"{len(names)} names, said {sum(words(row.text)[name] for row in rows for name in names)} times in {len(rows)} clips"
+    )
+    for keywords in ([], [*map(str.capitalize, sorted(names)), *INVENTED]):
+        texts = [found.text for found in model.transcribe_many(rows, keywords=keywords)]
+        pairs = [(words(row.text), words(text)) for row, text in zip(rows, texts, strict=True)]
+        missed = sum((said - found)[name] for said, found in pairs for name in names)
+        unsaid = [name for said, found in pairs for name in found - said if name in names or name.title() in INVENTED]
+        errors = sum(count_errors(row.text or "", text, "en")[0] for row, text in zip(rows, texts, strict=True))
+        print(f"{len(keywords)} keywords: {missed} names wrong, {errors} errors in all; written and not said: {unsaid}")

@@ -1,0 +1,82 @@
+"""A training step and `--decode llm`, beside a baseline on the same clips. The aligners are untrained.
+
+    python benchmarks/steps.py librispeech/train.jsonl published
+    python benchmarks/steps.py librispeech/train.jsonl competent --device cuda --batch 8 --decode 1 64 \\
+        --encoder openai/whisper-large-v3 --llm Qwen/Qwen2.5-7B-Instruct
+
+Every answer is forced to the same length.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from baselines import Baseline
+
+from steermoe.data.manifest import read_manifest
+from steermoe.model.config import Architecture, ModelConfig
+from steermoe.model.context import Context
+from steermoe.model.network import Network
+from steermoe.model.placement import choose_placement
+from steermoe.training.examples import Example
+from steermoe.training.recipe import Losses, Run, Stage
+from steermoe.training.updates import Updater
+
+TOKENS = 40
+
+
+def timed(work: Callable[[], object], repeats: int) -> float:
+    """The quickest of `repeats` runs."""
+    times = []
+    for _ in range(repeats):
+        began = time.monotonic()
+        work()
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        times.append(time.monotonic() - began)
+    return min(times)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("manifest")
+    parser.add_argument("baseline", choices=["published", "competent"])
+    parser.add_argument("--encoder", default="openai/whisper-base")
+    parser.add_argument("--llm", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--dtype", default="auto")
+    parser.add_argument("--batch", type=int, default=4)
+    parser.add_argument("--decode", type=int, nargs="*", default=[], help="batch sizes")
+    parser.add_argument("--repeats", type=int, default=2)
+    given = parser.parse_args()
+    rows = read_manifest(given.manifest)[: max([given.batch, *given.decode])]
+    clips, texts = [row.read(30) for row in rows], [(row.text or "").lower() for row in rows]
+    placement = choose_placement(given.device, given.dtype)
+    ours = Network(
+        ModelConfig(architecture=Architecture(encoder=given.encoder, llm=given.llm, instruction="Transcribe.")),
+        placement,
+    )
+    theirs = Baseline(given.encoder, given.llm, given.device, placement.dtype, given.baseline == "published")
+    ours.llm.stops = set()
+
+    @torch.inference_mode()
+    def write(count: int) -> None:
+        prompts = [
+            ours.transcription(audio, Context(), None) for audio in ours.audio_tokens(ours.encode(clips[:count]))
+        ]
+        ours.llm.write(prompts, [TOKENS] * count, stop_loops=False)
+
+    batch = [Example(clip, text, "en", None, None) for clip, text in zip(clips, texts, strict=True)][: given.batch]
+    updater = Updater(ours, Stage(losses=Losses(llm=1)), None, Run())
+    works = {
+        f"a step on {given.batch} clips": (
+            partial(updater.step, batch, 1),
+            partial(theirs.step, clips[: given.batch], texts[: given.batch]),
+        )
+    }
+    works |= {f"decoding {n}": (partial(write, n), partial(theirs.write, clips[:n], TOKENS)) for n in given.decode}
+    for name, pair in works.items():
+        mine, other = (timed(work, given.repeats) for work in pair)
+        print(f"{name}, {placement.dtype}: {mine:.2f} s against {other:.2f} s, {other / mine:.1f}x", flush=True)

@@ -3,7 +3,7 @@
 #
 #   benchmarks/accuracy.sh OUTPUT MODEL WHISPER MANIFEST...
 #
-# No clip may be longer than 30 s. Each manifest is named after its folder. Results that are already in OUTPUT are kept.
+# Each manifest is named after its folder. Results that are already in OUTPUT are kept.
 set -euo pipefail
 output=$1 model=$2 whisper=$3
 for manifest in "${@:4}"; do

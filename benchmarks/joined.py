@@ -48,7 +48,7 @@ if __name__ == "__main__":
     began, options = time.monotonic(), {"speakers": bool(given.speakers), "decode": given.decode, "beam": given.beam}
     segments = steermoe.load().transcribe(given.output, words=True, **options).segments
     print(
-        f"{edges[-1]:.0f} s of audio in {time.monotonic() - began:.0f} s: {len(segments)} segments in",
+        f"{edges[-1]:.0f} s in {time.monotonic() - began:.0f} s: {len(segments)} segments",
         *{s.language for s in segments},
     )
 
@@ -60,8 +60,8 @@ if __name__ == "__main__":
     }
     baseline = given.baseline and {row.id: row.text or "" for row in read_rows(given.baseline, Labels)}
     print(summarize({"word by time": score_texts(rows, texts, baseline)}))
-    whole = [Labels(utt_id="", text=" ".join(row.text or "" for row in rows), language=rows[0].language)]
-    print(f"as one text: {score_texts(whole, {'': ' '.join(s.text for s in segments)}).error_rate:.2%}")
+    whole = [Labels(utt_id="all", text=" ".join(row.text or "" for row in rows), language=rows[0].language)]
+    print(f"as one text: {score_texts(whole, {'all': ' '.join(s.text for s in segments)}).error_rate:.2%}")
 
     # A segment that opens or closes a clip is compared with where speech does so in that clip alone.
     offsets = []

@@ -32,9 +32,7 @@ if __name__ == "__main__":
     rows = read_manifest(sys.argv[1])
     names = rare_names(rows, Path(sys.argv[2]))
     rows, model = [replace(row, session=None) for row in rows if names & words(row.text).keys()], steermoe.load()
-    print(
-        f"{len(names)} names, said {sum(words(row.text)[name] for row in rows for name in names)} times in {len(rows)} clips"
-    )
+    print(f"{len(names)} names, {sum(words(row.text)[name] for row in rows for name in names)} uses, {len(rows)} clips")
     for keywords in ([], [*map(str.capitalize, sorted(names)), *INVENTED]):
         texts = [found.text for found in model.transcribe_many(rows, keywords=keywords)]
         pairs = [(words(row.text), words(text)) for row, text in zip(rows, texts, strict=True)]

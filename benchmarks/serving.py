@@ -56,7 +56,9 @@ if __name__ == "__main__":
                     began, latencies = time.monotonic(), list(pool.map(send, rows))
                     took, (median, slow) = time.monotonic() - began, np.percentile(latencies, [50, 95])
                     print(
-                        f"{took:.1f} s against {batch:.1f} s: {batch / took:.0%}; latency {median:.1f} s, 95th {slow:.1f} s"
+                        f"{took:.1f} s against {batch:.1f} s: {batch / took:.0%}",
+                        f"latency {median:.1f} s, 95th {slow:.1f} s",
+                        sep="; ",
                     )
                     print(f"one client alone: {np.median([send(row) for row in rows[:5]]):.1f} s", flush=True)
                 many = read_manifest(given.short) if given.short else rows

@@ -1,6 +1,6 @@
 """Join a manifest's clips into strings of three to five by one speaker.
 
-    python benchmarks/strings.py digits/train.jsonl strings/train --rounds 5
+    python benchmarks/strings.py digits/train.jsonl strings/train --rounds 4
 
 Each round uses every clip once. The rows get no language, since the English normaliser would make one number of a
 string of digits; give `--language en` to decode them.

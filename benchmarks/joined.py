@@ -71,9 +71,7 @@ if __name__ == "__main__":
         offsets += [s.start - speech[0] for s in segments if own and len(speech) and s.words and s.words[0] is own[0]]
         offsets += [s.end - speech[-1] for s in segments if own and len(speech) and s.words and s.words[-1] is own[-1]]
     late = np.abs(offsets[-len(offsets) // 10 :]).max()
-    print(
-        f"{np.mean(np.abs(offsets) <= 0.5):.1%} of {len(offsets)} edges within 0.5 s; in the last tenth at most {late:.2f} s"
-    )
+    print(f"{np.mean(np.abs(offsets) <= 0.5):.1%} of {len(offsets)} within 0.5 s; last tenth: at most {late:.2f} s")
 
     if given.speakers:
         true, found = (

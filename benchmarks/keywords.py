@@ -2,7 +2,7 @@
 
     python benchmarks/keywords.py librispeech/test.jsonl /usr/share/dict/words
 
-The keywords are the references' words that the dictionary lacks in lower case: nearly all are names. Every clip that
+The keywords are the references' words that the dictionary lacks in lower case: most are names. Every clip that
 has one is given the whole list and twenty invented names, so most of its keywords are not said in it.
 """
 

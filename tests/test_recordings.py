@@ -121,7 +121,7 @@ def test_a_keyword_is_spelt_as_given_and_invented_ones_never_appear(quick):
     clean = quick.transcribe(SAMPLES / "meeting.opus")
     assert quick.transcribe(SAMPLES / "meeting.opus", keywords=invented).text == clean.text
     assert quick.transcribe(np.zeros(48000), rate=16000, keywords=invented).text == ""
-    assert "Lisbonne" in quick.transcribe(SAMPLES / "meeting.opus", keywords=[*invented, "Lisbonne"]).text
+    assert "Marria" in quick.transcribe(SAMPLES / "meeting.opus", keywords=[*invented, "Marria"]).text
 
 
 def test_one_speaker_a_channel_is_told_apart_despite_crosstalk(quick):

@@ -8,7 +8,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 
+import numpy as np
 import regex
 from anyascii import anyascii
 from rapidfuzz.distance import Indel
@@ -31,19 +33,21 @@ _SPELLINGS = [
     (r"x", "ks"),
     (r"y|ee", "i"),
     (r"(.)\1", r"\1"),
+    (r"(?<=...[^aeiou])e$", ""),
 ]
 _CORE = regex.compile(r"[\p{L}\p{N}].*(?<=[\p{L}\p{M}\p{N}])")  # a word without the punctuation around it
 _NAME = regex.compile(r"(?<=[\p{Ll},] |\b(?:Mrs?|Dr|St)\. )\p{Lu}\p{L}{3,}|\p{Cased}{7,}")
 
 
-@dataclass(frozen=True)
-class Source:
-    likeness: float  # of the sounds of the word and of what it replaces, at least
-    bonus: float  # nats in its favour
+class Source(NamedTuple):
+    """Nats in a word's favour, by how like it sounds to what it replaces. Below the first likeness it is not tried."""
+
+    likenesses: tuple[float, ...]
+    bonuses: tuple[float, ...]
 
 
-KEYWORD = Source(likeness=0.6, bonus=10.0)
-NEIGHBOUR = Source(likeness=0.8, bonus=3.0)
+KEYWORD = Source((0.7, 0.8, 0.9, 1.0), (2.5, 5.0, 7.5, 14.0))
+NEIGHBOUR = Source((0.8,), (3.0,))
 
 
 @dataclass(frozen=True)
@@ -83,9 +87,11 @@ def swaps(text: str, words: Sequence[str], source: Source) -> list[Swap]:
         return []
     places = list(_stretches(text, 2 + max(len(written_words(word)) for word in words)))
     sounds = [sound(text[start:end]) for start, end in places]
-    likeness = cdist(sounds, [*map(sound, words)], scorer=Indel.normalized_similarity, score_cutoff=source.likeness)
+    likeness = cdist(
+        sounds, [*map(sound, words)], scorer=Indel.normalized_similarity, score_cutoff=source.likenesses[0]
+    )
     found = [
-        Swap(places[p][0], places[p][1], words[w], likeness[p, w], source.bonus)
+        Swap(places[p][0], places[p][1], words[w], likeness[p, w], float(np.interp(likeness[p, w], *source)))
         for p, w in zip(*likeness.nonzero(), strict=True)
     ]
     found.sort(key=lambda swap: -swap.likeness)

@@ -61,7 +61,7 @@ def cached(
 
     with _opened(path) if ranks.is_first else nullcontext() as store:
         known = ranks.first(lambda: dict(store.execute("SELECT key, value FROM outputs") if store else ()))
-        if missing := [item for item in items if name(item) not in known]:
+        if missing := list({name(item): item for item in items if name(item) not in known}.values()):
             for item, result in track(ranks.map(work, missing), "Asking the teacher", len(missing)):
                 known[name(item)] = json.dumps(result)
                 if store and result is not None:

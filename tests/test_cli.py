@@ -165,3 +165,22 @@ def test_keywords_come_from_options_and_from_a_file(tmp_path):
 def test_inspect_draws_the_masks(call, folder, tmp_path):
     assert call("inspect", "--model", folder, "--masks", "masks.png")[0] == 0
     assert (tmp_path / "masks.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_no_recording_gets_anothers_turns_and_a_bad_manifest_stops_nothing(call, folder, manifest, tmp_path):
+    (tmp_path / "turns.rttm").write_text("SPEAKER 0 1 0 0.2 <NA> <NA> Al")
+    for _ in range(2):
+        status, _, err = call(
+            "transcribe",
+            "0.wav",
+            "1.wav",
+            "gone.jsonl",
+            "--turns",
+            "turns.rttm",
+            "--model",
+            folder,
+            "--output-dir",
+            "out",
+        )
+        assert status == 1 and "1.wav: has no turns" in err and "gone.jsonl" in err
+    assert [path.name for path in (tmp_path / "out").glob("*.jsonl")] == ["0.jsonl"]

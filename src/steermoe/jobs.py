@@ -38,11 +38,16 @@ class Job:
 
 
 def _jobs(inputs: Sequence[Path], encoding: str) -> Iterator[Job]:
+    """A manifest that cannot be read is reported, and has no rows."""
     for given in inputs:
         for path in (files_under(given, AUDIO) if given.is_dir() else None) or [given]:
+            try:
+                rows = rows_of(path, encoding)
+            except SteerMoEError as error:
+                log.error("error: %s", error)
+                rows = []
             # Two manifests may well use the same names for their sessions.
-            rows = [replace(row, session=row.session and f"{path}/{row.session}") for row in rows_of(path, encoding)]
-            yield Job(path, rows)
+            yield Job(path, [replace(row, session=row.session and f"{path}/{row.session}") for row in rows])
 
 
 def _model_state(name: str) -> object:
@@ -60,6 +65,7 @@ def run(
 ) -> bool:
     """Returns whether every input was transcribed."""
     jobs = list(_jobs(inputs, options.encoding))
+    whole, jobs = all(job.rows for job in jobs), [job for job in jobs if job.rows]
     format = format or ("jsonl" if any(map(is_manifest, inputs)) else "txt")
     if format in TIMED:
         if (len(jobs) > 1 and not output) or any(len({row.audio for row in job.rows}) > 1 for job in jobs):
@@ -72,10 +78,14 @@ def run(
         for job, path in zip(jobs, done, strict=True):
             if path:
                 log.info("%s: already in %s", job.path, path)
-        jobs = [job for job, path in zip(jobs, done, strict=True) if not path]
+        left = [job for job, path in zip(jobs, done, strict=True) if not path]
+        if turns and len(left) == 1:  # a lone recording would be given any other's turns, so all are done again
+            folder.taken.clear()
+        else:
+            jobs = left
     if not jobs:
-        return True
-    rows, whole = [row for job in jobs for row in job.rows], True
+        return whole
+    rows = [row for job in jobs for row in job.rows]
     audio = [sys.stdin.buffer if Path(row.audio) == STANDARD_INPUT else row for row in rows]
     results = load().transcribe_many(audio, watch=lambda found: _progress(found, rows), **asdict(options))
     for job in jobs:

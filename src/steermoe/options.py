@@ -72,7 +72,7 @@ def check_text(text: str, name: str) -> None:
 
 
 def _checked(keywords: Sequence[str]) -> tuple[str, ...]:
-    given = [keywords] if isinstance(keywords, str) else keywords
+    given = [keywords] if isinstance(keywords, str) else keywords or ()
     distinct = tuple(dict.fromkeys(" ".join(word.split()) for word in given if word.strip()))
     if len(distinct) > MAX_KEYWORDS:
         raise SteerMoEError(f"{len(distinct):,} keywords: give at most {MAX_KEYWORDS:,}")

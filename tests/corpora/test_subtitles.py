@@ -23,3 +23,15 @@ def test_cues_become_the_turns_of_a_session(tmp_path, ending, text):
         (1, 1.5, "Hello there.", "talk", 0),
         (40, 1, "42", "talk", 1),
     ]
+
+
+def test_rolling_captions_give_each_line_once(tmp_path):
+    cues = [
+        "00:01.000 --> 00:02.000\n \nhello",
+        "00:02.000 --> 00:02.010\nhello\n ",
+        "00:02.010 --> 00:03.000\nhello\nworld",
+    ]
+    (tmp_path / "a.wav").write_bytes(encode(sound(4)))
+    (tmp_path / "a.vtt").write_text("\n\n".join(["WEBVTT", *cues]))
+    rows = read_manifest(steermoe.prepare("folder", tmp_path, tmp_path / "out.jsonl").manifest)
+    assert [(row.start, row.text) for row in rows] == [(1, "hello"), (2.01, "world")]

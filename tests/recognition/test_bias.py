@@ -39,3 +39,13 @@ def test_mandarin_is_simplified_unless_asked_and_japanese_is_left_alone():
     assert in_script("學習", "ja", False) == "學習"
     asked = [{}, {"language": "zh-TW"}, {"script": "traditional"}, {"language": "zh_Hant", "script": "simplified"}]
     assert [DecodeOptions(**options).traditional for options in asked] == [False, True, True, False]
+
+
+@pytest.mark.parametrize("keyword", ["C++", "C#", ".NET", "U.S.", "Acme Inc."])
+def test_a_keyword_with_signs_is_not_doubled(keyword):
+    assert tried(f"I like {keyword} very much.", keyword) == []
+
+
+def test_a_keyword_joins_no_sentences_and_keeps_its_script():
+    assert tried("Ask Kathryn. Lee was out.", "Kathryn Lee") != ["Ask Kathryn Lee was out."]
+    assert in_script("郁達夫的书", "zh", True, ["郁達夫"]) == "郁達夫的書"

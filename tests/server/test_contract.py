@@ -127,6 +127,18 @@ def test_streamed_chinese_and_emoji_come_in_whole_characters(client, network):
         (transcribe, {"content": b"Dear diary"}, 400, "a.wav"),
         (transcribe, {"content": b"", "stream": True}, 400, "is empty"),
         (transcribe, {"content": CLIP[:5000]}, 400, "cut off"),
+        (transcribe, {"content": CLIP[:20] + b"\x34\x12" + CLIP[22:]}, 400, "codec"),
+        (
+            complete,
+            {
+                "content": [
+                    {"type": "transcript", "transcript": [{"text": "Hi."}]},
+                    {"type": "text", "text": "a" * 1900},
+                ]
+            },
+            400,
+            "no room",
+        ),
         (transcribe, {"language": "xx"}, 400, "choose from"),
         (transcribe, {"model": "whisper-9"}, 404, "default"),
         (transcribe, {"temperature": 0.5}, 400, "temperature"),

@@ -14,7 +14,7 @@ from tiny import encode, sound, spoken
 
 from steermoe import Model, SteerMoEError
 from steermoe.options import DecodeOptions, Limits
-from steermoe.server import run
+from steermoe.server import guard, run
 
 PATH = "/v1/audio/transcriptions"
 CLIP, LONG = encode(sound(0.3)), encode(spoken(*["yes", 1.5] * 60))
@@ -174,3 +174,8 @@ def test_every_error_has_the_one_form(serve, network, path, body, status):
 def test_another_address_needs_a_key_and_is_refused_before_anything_is_opened():
     with pytest.raises(SteerMoEError, match="STEERMOE_API_KEY"):
         run.serve(None, DecodeOptions(), "0.0.0.0", 0, None, Limits())
+
+
+def test_an_upload_that_stalls_gives_up_its_place(serve, network, monkeypatch):
+    monkeypatch.setattr(guard, "STALLED", 0.05)
+    assert fetch(serve(network), "/v1/chat/completions", b"{", Content_Length="99")[0] == 408

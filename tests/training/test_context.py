@@ -3,7 +3,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import Killed, kill_at, weights, write_lines
+from tiny import Killed, encode, kill_at, sound, weights, write_lines
 
 import steermoe
 from steermoe.data.manifest import Row
@@ -13,7 +13,10 @@ from steermoe.training.divide import share_out
 from steermoe.training.recipe import Neighbours
 from steermoe.training.updates import Updater
 
-CLIPS = [Clip(Row(audio="x", session=str(i // 8), turn=i), 1, None, f"true {i}", "en", f"heard {i}") for i in range(16)]
+CLIPS = [
+    Clip(Row(audio=f"{i}.wav", session=str(i // 8), turn=i), 1, None, f"true {i}", "en", f"heard {i}")
+    for i in range(16)
+]
 
 
 @given(st.lists(st.text(max_size=60), max_size=4), st.integers(0, 99))
@@ -79,3 +82,14 @@ def test_a_transcript_is_shared_out_despite_errors_and_what_does_not_match_is_dr
         "We have twenty things to do.",
         "今天天气很好。",
     ]
+
+
+def test_two_rows_of_one_clip_are_not_each_others_context():
+    assert neighbours([CLIPS[0], CLIPS[0], CLIPS[1]])[0] == ((), (CLIPS[1],))
+
+
+def test_consistency_with_context_in_the_prompt_and_a_dry_run_on_a_long_recording(train, recipe, manifest, tmp_path):
+    stage = "stages.read={losses: {llm: 1, consistency: 0.1}, context: {noisy: 0}, steps: 2}"
+    assert "context" in steermoe.load(train("m", "stages.steer.steps=0", stage).folder).network.config.skills
+    (tmp_path / "long.wav").write_bytes(encode(sound(35)))
+    assert steermoe.dry_run(recipe, write_lines(manifest, [{"audio": "long.wav", "text": "a"}])).clips >= 3

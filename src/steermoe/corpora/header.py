@@ -31,6 +31,8 @@ def read_header(path: str, content: bytes | BinaryIO | None = None) -> Header:
                     if not media.streams.audio:
                         raise ValueError("has no audio track")
                     stream = media.streams.audio[0]
+                    if stream.codec_context is None:
+                        raise ValueError("is in a codec that cannot be decoded")
                     # These two record no length, and FFmpeg's guess from the bit rate can be far off.
                     guessed = media.format.name == "aac" or (media.format.name == "mp3" and not stream.start_time)
                     ticks = None if guessed else stream.duration

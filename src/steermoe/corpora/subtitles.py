@@ -25,6 +25,7 @@ def subtitles(source: Source, name: str, audio: Path, path: Path) -> Iterator[Fo
     heads = [number for number, line in enumerate(lines) if "-->" in line]
     if not heads:
         yield SteerMoEError(f"{path}: has no cues")
+    last: list[str] = []
     for index, (head, limit) in enumerate(zip(heads, [*heads[1:], len(lines) + 1], strict=False)):
         origin, times = f"{path}, line {head + 1}", _TIMES.match(lines[head])
         if times is None:
@@ -32,10 +33,19 @@ def subtitles(source: Source, name: str, audio: Path, path: Path) -> Iterator[Fo
             continue
         # A cue ends at a blank line, or, in a file that has lost those, at the next cue's number.
         body = lines[head + 1 : limit - (limit <= len(lines) and lines[limit - 1].strip().isdigit())]
-        text = re.split(r"\n\s*\n", "\n".join(["", *body]))[0]
+        text = re.split(r"\n\n|(?<=\S)[ \t]*\n\s*\n", "\n".join(["", *body]))[0]
         voice = _VOICE.search(text)
+        shown = [
+            line.strip() for line in html.unescape(_DASH.sub("", _NOT_SAID.sub("", text))).splitlines() if line.strip()
+        ]
+        # Rolling captions show the last line again, above the new one or for an instant alone.
+        start, end = _seconds(times[1]), _seconds(times[2])
+        rolled = shown[:1] == last and (len(shown) > 1 or end - start < 0.1)
+        last = shown[-1:]
+        if rolled and len(shown) == 1:
+            continue
         said = {
-            "text": html.unescape(_DASH.sub("", _NOT_SAID.sub("", text))),
+            "text": " ".join(shown[rolled:]),
             "speaker": voice and f"{name}-{html.unescape(voice[1])}",
         }
         yield entry(
@@ -43,7 +53,7 @@ def subtitles(source: Source, name: str, audio: Path, path: Path) -> Iterator[Fo
             audio,
             utt_id=f"{name}-{index:04}",
             session=name,
-            start=_seconds(times[1]),
-            end=_seconds(times[2]),
+            start=start,
+            end=end,
             **said,
         )

@@ -1,6 +1,7 @@
 """The one normaliser: what is left of a transcript when only its words count."""
 
 import unicodedata
+from collections.abc import Sequence
 from functools import cache
 
 import regex
@@ -56,9 +57,13 @@ def tokens(text: str, language: str | None) -> list[str]:
     return _TOKEN.findall(_NOT_WORD.sub(" ", text))
 
 
-def in_script(text: str, language: str | None, traditional: bool) -> str:
-    """Mandarin in one script. Whisper writes either, and Japanese shares many of the characters."""
-    return _opencc("s2t" if traditional else "t2s").convert(text) if language == "zh" else text
+def in_script(text: str, language: str | None, traditional: bool, names: Sequence[str] = ()) -> str:
+    """Mandarin in one script, but for `names`. Whisper writes either, and Japanese shares many of the characters."""
+    if language != "zh":
+        return text
+    found = [name for name in names if name in text]
+    parts = regex.split(r"(\L<found>)", text, found=found) if found else [text]
+    return "".join(part if part in found else _opencc("s2t" if traditional else "t2s").convert(part) for part in parts)
 
 
 def written_words(text: str) -> list[regex.Match[str]]:

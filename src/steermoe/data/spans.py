@@ -1,5 +1,6 @@
 """Turns whose times are known: reading them from a user's file, and cutting them out of a stream."""
 
+import os
 from collections.abc import Iterable, Iterator
 from functools import partial
 from math import isfinite
@@ -16,10 +17,10 @@ _name = partial(normalize, "NFC")
 
 
 def read_spans(path: StrPath, encoding: str) -> dict[str, list[Span]]:
-    """The turns in an RTTM file or a manifest, by the name of their recording without its ending."""
+    """The turns in an RTTM file or a manifest, by the name or the full path of their recording."""
     spans: dict[str, list[Span]] = {}
     if is_manifest(path):
-        named = [(Path(row.audio).stem, row.span) for row in read_manifest(path, encoding)]
+        named = [(os.path.realpath(row.audio), row.span) for row in read_manifest(path, encoding)]
     else:
         lines = enumerate((line.lstrip("\ufeff").split() for line in read_lines(path, encoding)), 1)
         named = [_rttm(fields, f"{path}, line {number}") for number, fields in lines if fields[:1] == ["SPEAKER"]]
@@ -44,10 +45,15 @@ def _rttm(fields: list[str], origin: str) -> tuple[str, Span]:
 
 def spans_of(spans: dict[str, list[Span]], recording: str, alone: bool) -> list[Span]:
     """A recording's own turns. A file about one recording fits the only one that is given, whatever its name."""
-    names = (_name(Path(recording).stem), _name(Path(recording).name), *(spans if alone and len(spans) == 1 else ()))
-    for name in names:
-        if name in spans:
-            return spans[name]
+    path = Path(_name(os.path.realpath(recording)))
+    if str(path) in spans:
+        return spans[str(path)]
+    given = Path(_name(recording))
+    alike = [name for name in spans if name in (given.stem, given.name) or Path(name).stem == given.stem]
+    if len(alike) == 1 and (alone or not Path(alike[0]).is_file()):  # else they are another file's
+        return spans[alike[0]]
+    if alone and len(spans) == 1:
+        return next(iter(spans.values()))
     raise SteerMoEError(f"{recording}: has no turns among those given, which are of {', '.join(list(spans)[:5])}")
 
 

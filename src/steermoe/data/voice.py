@@ -61,7 +61,7 @@ def _pauses(speech: NDArray[np.bool_]) -> list[tuple[int, int]]:
 
 def has_long_pause(samples: Waveform) -> bool:
     """Between two stretches of speech. Whisper tends to stop at one, and to drop the rest."""
-    if len(samples) < 4 * LONG_PAUSE * SAMPLE_RATE:
+    if len(samples) < 3 * LONG_PAUSE * SAMPLE_RATE:
         return False
     return bool((np.diff(np.flatnonzero(voice_activity(samples) >= SPEECH)) > LONG_PAUSE * FRAME_RATE).any())
 

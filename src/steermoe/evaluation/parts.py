@@ -78,6 +78,7 @@ class _Parts:
     network: Network
     options: DecodeOptions
     references: Mapping[str, str]
+    named: set[Hashable]  # the sessions of the rows
     earlier: deque[tuple[Hashable, Context]] = field(default_factory=lambda: deque(maxlen=256))  # by session
     spare: list[Tensor | None] = field(default_factory=list)  # the last audio, so that a lone clip too gets another's
 
@@ -114,13 +115,17 @@ class _Parts:
     def _foreign(self, item: Placed) -> Placed:
         others = [context for session, context in self.earlier if session != item.heard.turn.session]
         self.remember(item)
-        theirs = others[len(item.heard.turn.samples) % len(others)] if others and item.context.turns else Context()
+        theirs = (
+            others[len(item.heard.turn.samples) % len(others)]
+            if others and item.heard.turn.session in self.named
+            else Context()
+        )
         return replace(item, context=replace(item.context, past=theirs.past, future=theirs.future))
 
     def remember(self, item: Placed) -> None:
-        """Keep a few contexts of each session."""
+        """Keep a few contexts of each session that has a name."""
         own = item.heard.turn.session
-        if item.context.turns and sum(session == own for session, _ in self.earlier) < 16:
+        if own in self.named and item.context.turns and sum(session == own for session, _ in self.earlier) < 16:
             self.earlier.append((own, item.context))
 
     def _drafts(self, placed: Sequence[Placed]) -> list[list[Hypothesis]]:
@@ -164,7 +169,7 @@ def read_parts(
     reader, groups = Reader(network, widest, rehear=True), sessions(rows)
     references = {row.id: row.text for row in rows if row.text is not None}
     references |= {turn.audio: turn.text for row in rows for turn in row.listed if turn.audio and turn.text}
-    ways = _Parts(network, options, references)
+    ways = _Parts(network, options, references, {row.session for row in rows if row.session})
 
     def placed(indices: Sequence[int]) -> Iterator[list[Placed | End]]:
         return place(network, reader.stream([Recording(rows[index]) for index in indices]), widest)

@@ -12,7 +12,7 @@ from steermoe.data.manifest import Row, StrPath, sessions
 from steermoe.errors import SteerMoEError
 from steermoe.evaluation.context import Effect, audit_sample, context_effect
 from steermoe.evaluation.page import report_page
-from steermoe.evaluation.parts import ALONE, CONTEXTS, ORACLE, Reading, read_parts, reader_parts
+from steermoe.evaluation.parts import ALONE, CONTEXTS, FOREIGN, ORACLE, Reading, read_parts, reader_parts
 from steermoe.evaluation.scoring import Score, check_unique, same_answer, score_texts, with_text
 from steermoe.evaluation.summary import summarize
 from steermoe.files import write_atomically
@@ -156,6 +156,8 @@ def _score_transcripts(
     conversational = len(sessions(rows)) < len(rows) or any(row.lists_context for row in rows)
     contexts: Sequence[str] = [] if options.context == "none" else [ALONE, ORACLE] if conversational else [ALONE]
     contexts = CONTEXTS if all_contexts and conversational else contexts
+    if len({row.session for row in rows} - {None}) < 2:
+        contexts = [name for name in contexts if name != FOREIGN]
     readers = reader_parts(network.config) if all_parts else []
     readings: dict[str, Reading] = report.accept(rows, read_parts(network, rows, options, [*readers, *contexts]))
     report.transcripts = {id: reading.transcript for id, reading in readings.items()}

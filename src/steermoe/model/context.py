@@ -32,7 +32,7 @@ class Neighbour:
 
 def is_filler(text: str) -> bool:
     """Nothing but a hesitation, or one character."""
-    return len(text) < 20 and len("".join(tokens(text, "en" if text.isascii() else None))) < 2
+    return len(text) < 20 and (len("".join(tokens(text, None))) < 2 or (text.isascii() and not tokens(text, "en")))
 
 
 def _nearest(turns: tuple[Neighbour, ...], count: int, backwards: bool) -> tuple[Neighbour, ...]:

@@ -63,7 +63,7 @@ def passages(network: Network, segments: Sequence[Segment], question: str, room:
     """The transcript if it fits `room` tokens. Else the turns near the question's rarer words, and an even spread."""
     said = [segment for segment in segments if segment.text]
     named = len({segment.speaker for segment in said}) > 1
-    lines = [f"\n{segment.speaker}: {segment.text}" if named else segment.text for segment in said]
+    lines = [f"\n{segment.speaker or '?'}: {segment.text}" if named else segment.text for segment in said]
     costs = [len(network.llm.chat.tokens(" " + line)) for line in lines]
     kept = set(range(len(said)))
     if sum(costs) > room:
@@ -72,6 +72,8 @@ def passages(network: Network, segments: Sequence[Segment], question: str, room:
             if (room := room - costs[index] - gap) < 0:
                 break
             kept.add(index)
+        if said and not kept:
+            raise SteerMoEError("the prompt has no room left for the recording's words; shorten it")
     shown = [index for index in range(len(said)) if index in kept or index - 1 in kept]
     return join_texts((lines[i], said[i].language) if i in kept else (GAP, None) for i in shown).strip()
 
@@ -80,7 +82,8 @@ def _by_relevance(texts: Sequence[str], question: str) -> list[int]:
     def stems(text: str) -> set[str]:
         return {word[:6] for word in tokens(text, None)}
 
-    shared = [stems(text) & stems(question) for text in texts]
+    asked = stems(question)
+    shared = [stems(text) & asked for text in texts]
     counts = Counter(stem for own in shared for stem in own)
     # A word that is in a tenth of the turns tells nothing.
     scores = [sum(max(0.0, math.log(len(texts) / 10 / counts[stem])) for stem in own) for own in shared]

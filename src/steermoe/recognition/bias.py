@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from os.path import commonprefix
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ from steermoe.recognition.turns import map_heard
 
 MOST_TRIES = 8  # a turn
 SURE = 0.6  # the confidence of a neighbour whose words are tried
+RECASING = 4.0  # nats, for a keyword that is there but for its case: not every "it" is "IT"
+_STOPS = ".?!。？！"
 _SPELLINGS = [
     (r"ph", "f"),
     (r"c(?=[eiy])|z", "s"),
@@ -81,6 +84,17 @@ def _stretches(text: str, most: int) -> Iterator[tuple[int, int]]:
                 yield start, end - 2
 
 
+def _swap(text: str, place: tuple[int, int], word: str, likeness: float, source: Source) -> Swap | None:
+    (start, end), core = place, _CORE.search(word)
+    if core is None or set(text[start:end]) & set(_STOPS) - set(word):
+        return None
+    # Such as "C++" and ".NET" take the place of their own signs too.
+    start -= len(commonprefix([text[:start][::-1], word[: core.start()][::-1]]))  # noqa: RUF071
+    end += len(commonprefix([text[end:], word[core.end() :]]))  # noqa: RUF071
+    recased = text[start:end].lower() == word.lower()
+    return Swap(start, end, word, likeness, RECASING if recased else float(np.interp(likeness, *source)))
+
+
 def swaps(text: str, words: Sequence[str], source: Source) -> list[Swap]:
     """The places in `text` where one of `words` may have been said, likeliest first."""
     if not words:
@@ -90,10 +104,8 @@ def swaps(text: str, words: Sequence[str], source: Source) -> list[Swap]:
     likeness = cdist(
         sounds, [*map(sound, words)], scorer=Indel.normalized_similarity, score_cutoff=source.likenesses[0]
     )
-    found = [
-        Swap(places[p][0], places[p][1], words[w], likeness[p, w], float(np.interp(likeness[p, w], *source)))
-        for p, w in zip(*likeness.nonzero(), strict=True)
-    ]
+    matches = zip(*likeness.nonzero(), strict=True)
+    found = [swap for p, w in matches if (swap := _swap(text, places[p], words[w], likeness[p, w], source))]
     found.sort(key=lambda swap: -swap.likeness)
     kept: list[Swap] = []
     for swap in found[: 8 * MOST_TRIES]:
@@ -142,11 +154,16 @@ def plausible_keywords(text: str, context: Context) -> tuple[str, ...]:
 
 def biased_beams(network: Network, placed: Sequence[Placed]) -> list[list[Hypothesis]]:
     """Each turn's beam with the tries among it, best first."""
+
+    def fitting(text: str, context: Context) -> list[Swap]:
+        fits = network.head.fits
+        return [swap for swap in _tries(text, context) if fits(text) and fits(_swapped(text, [swap]))]
+
     beams = [item.heard.beam for item in placed]
     tried = [
         (index, item.heard, found)
         for index, item in enumerate(placed)
-        if not item.heard.best.runaway and (found := _tries(item.heard.best.text, item.context))
+        if not item.heard.best.runaway and (found := fitting(item.heard.best.text, item.context))
     ]
 
     def score(batch: list[int]) -> list[list[Hypothesis]]:

@@ -16,7 +16,7 @@ def _txt(transcript: Transcript) -> str:
     """One line; or, where there are several speakers, one for each change of them."""
     named = len({segment.speaker for segment in transcript.segments}) > 1
     lines = [
-        f"{speaker}: " * named + join_texts((segment.text, segment.language) for segment in segments)
+        f"{speaker}: " * bool(named and speaker) + join_texts((segment.text, segment.language) for segment in segments)
         for speaker, segments in groupby(transcript.segments, lambda segment: segment.speaker)
     ]
     return "\n".join(" ".join(line.splitlines()) for line in lines) + "\n"

@@ -19,8 +19,11 @@ class OutputFolder:
         """`settings` are all that a transcript depends on, beside its audio."""
         self.path, self.format, self.settings = path, format, repr(settings)
         self.taken: set[str] = set()
+        self.records: dict[bytes, list[Path]] = {}  # by the name that they hold
         with naming(path):
             path.mkdir(parents=True, exist_ok=True)
+            for record in (path / RECORDS).glob("*"):
+                self.records.setdefault(record.read_bytes(), []).append(record)
 
     def _record(self, files: list[Path]) -> Path | None:
         """Named after the state of an input's `files`. A pipe has none."""
@@ -52,11 +55,9 @@ class OutputFolder:
                     break
         self.taken.add(path.name.casefold())
         name = path.name.encode("utf-8", "surrogateescape")
-        with naming(self.path):
-            if not path.exists():  # the name may have been that of another input's transcript, since deleted
-                for stale in (self.path / RECORDS).glob("*"):
-                    if stale.read_bytes() == name:
-                        stale.unlink()
+        if not path.exists():  # the name may have been that of another input's transcript, since deleted
+            for stale in self.records.pop(name, []):
+                stale.unlink(missing_ok=True)
         write_atomically(path, data)
         if whole and (record := self._record(files)):
             write_atomically(record, name)

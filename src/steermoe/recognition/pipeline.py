@@ -117,11 +117,14 @@ def segments(
     network: Network, placed: Sequence[Placed], chosen: Sequence[Hypothesis], options: DecodeOptions
 ) -> list[Segment]:
     heard = [item.heard for item in placed]
-    texts = [in_script(best.text, h.language, options.traditional) for h, best in zip(heard, chosen, strict=True)]
+    texts = [
+        in_script(best.text, h.language, options.traditional, options.keywords)
+        for h, best in zip(heard, chosen, strict=True)
+    ]
     timed = time_words(network, heard, texts) if options.words else [None] * len(heard)
     found = []
     for first, best, text, words in zip(heard, chosen, texts, timed, strict=True):
-        turn, before = first.turn, in_script(first.best.text, first.language, options.traditional)
+        turn, before = first.turn, in_script(first.best.text, first.language, options.traditional, options.keywords)
         segment = Segment(
             start=round(turn.start, 3),
             end=round(turn.start + turn.seconds, 3),

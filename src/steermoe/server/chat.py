@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import AsyncIterator, Sequence
+from io import BytesIO
 from typing import Annotated, Literal
 
 import torch
@@ -13,7 +14,6 @@ from pydantic import Base64Bytes, BeforeValidator, Field
 from steermoe.errors import SteerMoEError
 from steermoe.model.prompts import Message, Prompt, about
 from steermoe.model.search import Hypothesis, Sampling
-from steermoe.options import Limits
 from steermoe.recognition.answers import FRAME_TOKENS, answering, audio_tokens, no_speech, passages, prompt_limit
 from steermoe.recognition.results import Segment
 from steermoe.recognition.turns import Turn
@@ -32,6 +32,7 @@ from steermoe.server.protocol import (
 
 ANSWER_TOKENS = 1024
 MOST_CHARACTERS = 200_000  # of text; more is refused before it is tokenised
+MOST_TRANSCRIBED = 500_000  # characters: about nine hours
 MOST_RECORDINGS = 8
 
 
@@ -72,6 +73,7 @@ class Said(Fields):
         BeforeValidator(lambda given: [{"type": "text", "text": given}] if isinstance(given, str) else given),
     ]
     annotations: Annotated[list[object], only([])] = []  # clients send a reply back as they got it
+    tool_calls: Annotated[list[object], only([])] = []
 
     @property
     def text(self) -> str:
@@ -98,13 +100,19 @@ class Completion(Fields):
     presence_penalty: Annotated[float, only(0)] = 0
     modalities: Annotated[list[str], only(["text"])] = ["text"]
     store: Annotated[bool, only(False)] = False
+    logprobs: Annotated[bool, only(False)] = False
+    stop: Annotated[object, only([])] = []
+    tools: Annotated[object, only([])] = []
+    response_format: Annotated[object, only({"type": "text"})] = {"type": "text"}
+    user: str = ""  # it asks for nothing
 
 
-async def _hear(engine: Engine, part: Audio | Lines, limits: Limits) -> tuple[list[Segment], Turn | None]:
+async def _hear(request: Request, part: Audio | Lines) -> tuple[list[Segment], Turn | None]:
     """Its words; and itself, if it is one clip that the LLM can hear."""
     if isinstance(part, Lines):
         return [Segment(0, 0, line.text, None, speaker=line.speaker) for line in part.transcript], None
-    recording, _ = await uploaded("input_audio", part.input_audio.data, limits)
+    engine: Engine = request.app.state.engine
+    recording, _ = await uploaded(request, "input_audio", BytesIO(part.input_audio.data))
     said, clip = [], None
     async for turn, segment in engine.recognize(recording, engine.options):
         said.append(segment)
@@ -114,8 +122,9 @@ async def _hear(engine: Engine, part: Audio | Lines, limits: Limits) -> tuple[li
     return said, clip
 
 
-async def _prompt(engine: Engine, messages: Sequence[Said], limits: Limits) -> Prompt:
+async def _prompt(request: Request, messages: Sequence[Said]) -> Prompt:
     """Every recording gives its words, in equal shares of the room. The last also gives its audio tokens."""
+    engine: Engine = request.app.state.engine
     parts = [
         (index, part) for index, said in enumerate(messages) for part in said.content if not isinstance(part, Text)
     ]
@@ -123,11 +132,16 @@ async def _prompt(engine: Engine, messages: Sequence[Said], limits: Limits) -> P
         raise Refusal(
             400, f"messages: at most {MOST_RECORDINGS} recordings and {MOST_CHARACTERS:,} characters", "messages"
         )
+    if (
+        sum(len(line.text) for _, part in parts if isinstance(part, Lines) for line in part.transcript)
+        > MOST_TRANSCRIBED
+    ):
+        raise Refusal(400, f"messages: at most {MOST_TRANSCRIBED:,} characters of transcripts", "messages")
     if any(messages[index].role != "user" for index, _ in parts):
         raise Refusal(400, "messages: only a user's message may have audio", "messages")
     if engine.network.config.architecture.llm is None:
         raise SteerMoEError("this model has no LLM, so it only transcribes")
-    heard = [(index, *await _hear(engine, part, limits)) for index, part in parts]
+    heard = [(index, *await _hear(request, part)) for index, part in parts]
 
     def build() -> Prompt:
         network, texts = engine.network, [said.text for said in messages]
@@ -152,9 +166,10 @@ def _usage(prompt: Prompt, answer: Hypothesis) -> Event:
     return counts | {"prompt_tokens_details": audio}
 
 
-async def _chunks(engine: Engine, asked: Completion, limits: Limits) -> AsyncIterator[Event]:
+async def _chunks(request: Request, asked: Completion) -> AsyncIterator[Event]:
     """Those of a stream, without their envelope. The last holds the usage."""
-    prompt, random = await _prompt(engine, asked.messages, limits), torch.Generator()
+    engine: Engine = request.app.state.engine
+    prompt, random = await _prompt(request, asked.messages), torch.Generator()
     random.manual_seed(random.seed() if asked.seed is None else asked.seed)
     most, role = asked.max_completion_tokens or asked.max_tokens or ANSWER_TOKENS, {"role": "assistant"}
     async for piece, found in engine.steps(
@@ -170,8 +185,10 @@ async def _chunks(engine: Engine, asked: Completion, limits: Limits) -> AsyncIte
 
 async def completions(request: Request) -> Response:
     asked = Completion.model_validate_json(await request.body())
+    if "stream_options" in asked.model_fields_set and not asked.stream:
+        raise Refusal(400, "stream_options: needs stream", "stream_options", "invalid_value")
     envelope = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": MODEL}
-    chunks = _chunks(request.app.state.engine, asked, request.app.state.limits)
+    chunks = _chunks(request, asked)
     if asked.stream:
         envelope["object"] = "chat.completion.chunk"
         wanted = (envelope | chunk async for chunk in chunks if chunk["choices"] or asked.stream_options.include_usage)

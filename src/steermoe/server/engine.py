@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import traceback
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 
 from steermoe.model.context import Neighbour
 from steermoe.model.network import Network
-from steermoe.options import DecodeOptions
+from steermoe.options import DecodeOptions, Limits
 from steermoe.recognition.neighbours import Placed, Window
 from steermoe.recognition.pipeline import first_pass, second_pass, segments, settled
 from steermoe.recognition.recordings import End, Reader, Recording
@@ -33,11 +34,13 @@ class _Call:
 
 
 class Engine:
-    def __init__(self, network: Network, options: DecodeOptions) -> None:
-        self.network, self.options = network, settled(network, options)
+    def __init__(self, network: Network, options: DecodeOptions, limits: Limits) -> None:
+        self.network, self.options, self.limits = network, settled(network, options), limits
+        self._readers = ThreadPoolExecutor(limits.requests, "audio")  # one each, as reading may take minutes
         self._thread = ThreadPoolExecutor(1, "models")
         self._waiting: deque[_Call] = deque()
         self._runner: asyncio.Task[None] | None = None
+        self._passes = self._first_pass, self._second_pass
         self._last = 0.0  # seconds that the last batch took
 
     async def _submit(self, work: Work, items: Sequence[Any]) -> list[Any]:
@@ -66,10 +69,12 @@ class Engine:
         try:
             results = iter(await asyncio.wrap_future(self._thread.submit(calls[0].work, items)))
         except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # they may hold the tensors that filled the memory
             if len(calls) == 1 and not calls[0].result.cancelled():
                 calls[0].result.set_exception(error)
             return len(calls) == 1
-        self._last = time.monotonic() - began
+        if calls[0].work in self._passes:
+            self._last = time.monotonic() - began
         for call in calls:
             own = list(islice(results, len(call.items)))
             if not call.result.cancelled():
@@ -80,11 +85,16 @@ class Engine:
         """Run `function` on the models' thread."""
         return (await self._submit(lambda _: [function()], [None]))[0]
 
+    async def read(self, function: Callable[[], R]) -> R:
+        """Run `function`, which reads audio, on a thread of its own."""
+        return await asyncio.wrap_future(self._readers.submit(function))
+
     async def steps(self, steps: Iterator[R]) -> AsyncIterator[R]:
         """Run `steps` on the models' thread, a little at a time: beside batches, about as long as one of them."""
 
         def some() -> list[R]:
-            until, found = time.monotonic() + (min(self._last, SLICE[1]) if self._waiting else SLICE[0]), []
+            batches = any(call.work in self._passes for call in list(self._waiting))
+            until, found = time.monotonic() + (min(self._last, SLICE[1]) if batches else SLICE[0]), []
             for step in steps:
                 found.append(step)
                 if time.monotonic() > until:
@@ -102,7 +112,7 @@ class Engine:
         ballots = iter(second_pass(self.network, [item for placed, _ in requests for item in placed], self.options))
         return [segments(self.network, placed, [next(ballots).best for _ in placed], own) for placed, own in requests]
 
-    def _read(self, stream: Iterator[Turn | End]) -> tuple[list[Turn], End | None]:
+    def _turns(self, stream: Iterator[Turn | End]) -> tuple[list[Turn], End | None]:
         turns: list[Turn] = []
         for item in stream:
             if isinstance(item, End):
@@ -119,7 +129,7 @@ class Engine:
         stream, end = Reader(self.network, options).stream([recording]), None
         window: Window[Placed] = Window(options.context or "none", options.keywords, before)
         while end is None:
-            turns, end = await asyncio.to_thread(self._read, stream)
+            turns, end = await self.read(lambda: self._turns(stream))
             if end and end.error:
                 raise end.error
             heard = await self._submit(self._first_pass, turns)

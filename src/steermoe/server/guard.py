@@ -1,5 +1,6 @@
 """What every request passes first: who may call, how much, and how many at once. Errors and metrics leave here."""
 
+import asyncio
 import secrets
 import time
 from contextlib import AsyncExitStack
@@ -14,8 +15,9 @@ from steermoe.options import Limits
 from steermoe.server.protocol import Refusal, refusal
 
 OPEN = ("/", "/page.js", "/page.css", "/health")  # these tell nothing and do nothing, so they need no key
-CHAT = "/v1/chat/completions"
+CHAT, AUDIO = "/v1/chat/completions", "/v1/audio/transcriptions"
 CHAT_MEGABYTES = 64  # its body is held in memory
+STALLED = 60  # seconds
 BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 
 
@@ -52,13 +54,19 @@ class Guard:
     def _bounded(self, path: str, headers: Headers, receive: Receive) -> Receive:
         megabytes, seen = min(self.limits.megabytes, CHAT_MEGABYTES) if path == CHAT else self.limits.megabytes, 0
 
+        coming = True
+
         def check(size: int) -> None:
             if size > megabytes * 1e6:
                 raise Refusal(413, f"the request is larger than {megabytes:g} MB", code="request_too_large")
 
         async def counting() -> Message:
-            nonlocal seen
-            message = await receive()
+            nonlocal seen, coming
+            try:
+                message = await asyncio.wait_for(receive(), STALLED if coming else None)
+            except TimeoutError:
+                raise Refusal(408, f"nothing of the request came for {STALLED} s", code="request_timeout") from None
+            coming = message.get("more_body", False)
             check(seen := seen + len(message.get("body", b"")))
             return message
 
@@ -89,6 +97,6 @@ class Guard:
                 await refusal(error).response()(scope, receive, noting)
         finally:
             self.active -= works
-            path = getattr(scope.get("route"), "path", "other")
+            path = scope["path"] if scope["path"] in (CHAT, AUDIO) else getattr(scope.get("route"), "path", "other")
             self.requests.labels(path, status).inc()
             self.seconds.labels(path).observe(time.monotonic() - began)

@@ -1,6 +1,7 @@
 // Whatever the server sends is put into the page as text, never as markup.
 const $ = (id) => document.getElementById(id);
-const CLIP_SECONDS = 30; // up to here a question goes with the audio itself; past it, with the transcript
+// A question about one turn up to this size goes with the audio itself; any other, with the transcript.
+const [CLIP_SECONDS, CLIP_BYTES] = [30, 20e6];
 let current = { lines: [], messages: [], stop: new AbortController() };
 let recorder;
 
@@ -18,7 +19,7 @@ async function* events(path, body, signal) {
   const headers = $("key").value ? { Authorization: `Bearer ${$("key").value}` } : {};
   const response = await fetch(path, { method: "POST", body, headers, signal });
   if (response.status === 401) $("locked").hidden = false;
-  if (!response.ok) throw new Error((await response.json()).error.message);
+  if (!response.ok) throw new Error((await response.json().catch(() => ({}))).error?.message ?? `The server answered ${response.status}.`);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = "", part; !(part = await reader.read()).done; ) {
     const blocks = (rest + part.value).split("\n\n");
@@ -81,11 +82,13 @@ async function transcribe(file) {
         job.lines.push({ text: event.delta?.trim(), ...event });
         showLine(job.lines.at(-1));
       } else if (event.type === "transcript.text.done") {
-        if (event.text) offer(file.name, { ...event.subtitles, txt: event.text });
+        const txt = job.lines.map(({ speaker, text }) => `${speaker ? `${speaker}: ` : ""}${text}\n`).join("");
+        if (event.text) offer(file.name, { ...event.subtitles, txt });
         say(event.text ? `${file.name}: done. Choose a line to play it.` : `${file.name}: no speech was found.`);
       }
     }
   } catch (error) {
+    job.file = job.lines.length ? file : null;
     if (job === current) say(error.message, true);
   } finally {
     if (job === current) $("send").disabled = false;
@@ -94,8 +97,8 @@ async function transcribe(file) {
 
 async function recordingPart({ file, lines }) {
   if (!file) return [];
-  if (lines.length && !($("player").duration <= CLIP_SECONDS)) {
-    return [{ type: "transcript", transcript: lines.map(({ text, speaker }) => ({ text, speaker })) }];
+  if (lines.length > 1 || $("player").duration > CLIP_SECONDS || file.size > CLIP_BYTES) {
+    return lines.length ? [{ type: "transcript", transcript: lines.map(({ text, speaker }) => ({ text, speaker })) }] : [];
   }
   const url = await new Promise((done) => Object.assign(new FileReader(), { onload: (e) => done(e.target.result) }).readAsDataURL(file));
   return [{ type: "input_audio", input_audio: { data: url.slice(url.lastIndexOf(",") + 1) } }];
@@ -121,10 +124,14 @@ async function ask(event) {
 async function record() {
   if (recorder?.state === "recording") return recorder.stop();
   const show = (on) => Object.assign($("record"), { textContent: on ? "Stop" : "Record", ariaPressed: on });
+  $("record").disabled = true;
   try {
     recorder = new MediaRecorder(await navigator.mediaDevices.getUserMedia({ audio: true }));
   } catch (error) {
     return say(`The microphone cannot be used; browsers allow it on localhost and https. (${error.message})`, true);
+  } finally {
+    $("record").disabled = false;
+    $("record").focus();
   }
   recorder.ondataavailable = ({ data }) => {
     for (const track of recorder.stream.getTracks()) track.stop();

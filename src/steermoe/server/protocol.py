@@ -1,10 +1,12 @@
 """What the endpoints share of OpenAI's contract: errors, strict fields and server-sent events."""
 
 import asyncio
+import io
 import json
 import logging
 from collections.abc import AsyncIterator, Awaitable
-from typing import Annotated, Any, BinaryIO, TypeVar
+from contextlib import suppress
+from typing import Annotated, Any, BinaryIO, TypeVar, cast
 
 import torch
 from fastapi import Request
@@ -17,8 +19,8 @@ from steermoe.corpora.header import read_header
 from steermoe.data.audio import TooLong
 from steermoe.data.manifest import Row
 from steermoe.errors import SteerMoEError
-from steermoe.options import Limits
 from steermoe.recognition.recordings import Recording
+from steermoe.server.engine import Engine
 
 R = TypeVar("R")
 Event = dict[str, Any]
@@ -103,10 +105,31 @@ class Fields(BaseModel):
 ModelName = Annotated[str, AfterValidator(check_model)]
 
 
-async def uploaded(name: str, content: bytes | BinaryIO, limits: Limits) -> tuple[Recording, float]:
+class _Upload(io.RawIOBase):
+    """A file that ends at once when it is closed, so that the thread which decodes it stops quietly."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file = file
+
+    def seekable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        with suppress(ValueError):
+            return self.file.read(size)
+        return b""
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        with suppress(ValueError):
+            return self.file.seek(offset, whence)
+        return 0
+
+
+async def uploaded(request: Request, name: str, file: BinaryIO) -> tuple[Recording, float]:
     """With its length. A header that lies about that is found out as the audio is decoded."""
-    seconds, limit = (await asyncio.to_thread(read_header, name, content)).seconds, limits.hours * 3600
-    if seconds > limit:
+    engine: Engine = request.app.state.engine
+    content, limit = cast(BinaryIO, _Upload(request.state.cleanup.enter_context(file))), engine.limits.hours * 3600
+    if (seconds := (await engine.read(lambda: read_header(name, content))).seconds) > limit:
         raise TooLong(f"{name}: is longer than {limit:g} s")
     return Recording(Row.of(name), content, limit=limit), seconds
 

@@ -16,7 +16,7 @@ from steermoe.model.network import Network
 from steermoe.options import DecodeOptions, Limits
 from steermoe.server.chat import completions
 from steermoe.server.engine import Engine
-from steermoe.server.guard import CHAT, Guard, is_loopback
+from steermoe.server.guard import AUDIO, CHAT, Guard, is_loopback
 from steermoe.server.protocol import MODEL, Event, check_model, refusal
 from steermoe.server.transcriptions import transcriptions
 
@@ -32,11 +32,11 @@ log = logging.getLogger(__name__)
 
 def create_app(network: Network, options: DecodeOptions, key: str | None, limits: Limits) -> FastAPI:
     app, registry = FastAPI(openapi_url=None), CollectorRegistry()
-    app.state.engine, app.state.limits = Engine(network, options), limits
+    app.state.engine = Engine(network, options, limits)
     ProcessCollector(registry=registry)
     app.add_middleware(Guard, key=key, limits=limits, registry=registry)
     app.add_exception_handler(HTTPException, lambda _, error: refusal(error).response())
-    app.post("/v1/audio/transcriptions")(transcriptions)
+    app.post(AUDIO)(transcriptions)
     app.post(CHAT)(completions)
     card = {"id": MODEL, "object": "model", "created": int(time.time()), "owned_by": "steermoe"}
 
@@ -65,6 +65,12 @@ def create_app(network: Network, options: DecodeOptions, key: str | None, limits
     return app
 
 
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        log.info("stopping, once the running requests are done")
+        await super().shutdown(sockets)
+
+
 def serve(
     load: Callable[[], Network], options: DecodeOptions, host: str, port: int, key: str | None, limits: Limits
 ) -> None:
@@ -79,5 +85,6 @@ def serve(
     if network.config.architecture.llm:
         network.llm  # noqa: B018  loaded now, so that a healthy server is a ready one
     with naming(f"{host}, port {port}"), socket.create_server(address[:2], family=family) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         log.info("serving on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_keep_alive=75)).run([listener])
+        _Server(uvicorn.Config(app, log_level="warning", lifespan="off", timeout_keep_alive=75)).run([listener])

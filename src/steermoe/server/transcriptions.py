@@ -52,7 +52,7 @@ class Transcription(Fields):
                 raise Refusal(400, f"{name}: needs {need}", name, "invalid_value")
         return replace(
             served,
-            language=",".join(filter(None, [self.language, *self.languages])) or None,
+            language=",".join(code for code in [self.language, *self.languages] if code not in ("", "auto")) or None,
             context="past" if self.prompt and served.context == "none" else served.context,
             keywords=self.keywords,
             script=self.script,
@@ -128,7 +128,7 @@ async def transcriptions(request: Request) -> Response:
         {key: form[key] for key in form if key.removesuffix("[]") not in LISTS} | lists
     )
     options = asked.options(engine.options)
-    recording, seconds = await uploaded(asked.file.filename or "file", asked.file.file, request.app.state.limits)
+    recording, seconds = await uploaded(request, asked.file.filename or "file", asked.file.file)
     found = engine.recognize(recording, options, [Neighbour(asked.prompt)] if asked.prompt else [])
     segments = (segment async for _, segment in found if segment.text)
     if asked.stream:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import torch
 from numpy.random import Generator
 
 from steermoe.data.manifest import Listed, Row, sessions
@@ -12,6 +13,7 @@ from steermoe.training.recipe import Neighbours
 
 MOST_MASKED = 0.25  # of a side's characters
 MOST_SPANS = 3
+UNHEARD = torch.zeros(0)  # stands for audio tokens until the encoder has run
 
 Sides = tuple[tuple[Clip, ...], tuple[Clip, ...]]
 
@@ -20,9 +22,12 @@ def neighbours(clips: Sequence[Clip]) -> dict[int, Sides]:
     """By index, for the clips that have any: those before and after it in its session, or those that it lists."""
     around = {}
     for session in sessions([clip.row for clip in clips]):
-        own = tuple(clips[index] for index in session)
-        for place, index in enumerate(session):
+        # Two rows may be of one clip, and its own text must not be its context.
+        distinct = {(clips[index].row.audio, clips[index].row.span): clips[index] for index in session}
+        own, places = tuple(distinct.values()), {key: place for place, key in enumerate(distinct)}
+        for index in session:
             row = clips[index].row
+            place = places[row.audio, row.span]
             sides = own[max(0, place - PAST_TURNS) : place], own[place + 1 : place + 1 + FUTURE_TURNS]
             if row.lists_context:
                 sides = _listed(row.context_history)[-PAST_TURNS:], _listed(row.context_future)[:FUTURE_TURNS]
@@ -50,27 +55,21 @@ def draw_context(
     """A context with windows of random lengths, and the clips of those of its turns that come as audio."""
     if random.random() >= settings.share:
         return Context(), []
-    noisy, voices = random.random() < settings.noisy, {}
+    noisy = random.random() < settings.noisy
+    voices: dict[str | None, Clip] = {}
 
     def side(clips: Sequence[Clip], name: str) -> tuple[Neighbour, ...]:
         texts = [(other.heard if noisy else None) or other.text or "" for other in clips]
         texts = mask_characters(texts, random) if random.random() < settings.masked else texts
-        voices.update(
-            {f"{name}{i}": other for i, other in enumerate(clips) if other.row.audio and random.random() < voiced}
-        )
-        return tuple(
-            Neighbour(text, other.row.speaker, f"{name}{i}")
-            for i, (other, text) in enumerate(zip(clips, texts, strict=True))
-        )
+        turns = []
+        for index, (other, text) in enumerate(zip(clips, texts, strict=True)):
+            turn = Neighbour(text, other.row.speaker, f"{name} {index}")
+            if other.row.audio and voiced and (not other.text or random.random() < voiced):
+                voices[turn.id], turn = other, replace(turn, text="", audio=UNHEARD)
+            turns.append(turn)
+        return tuple(turns)
 
-    before = side(past[-int(random.integers(1, PAST_TURNS + 1)) :], "past")
-    after = side(
-        future[: int(random.integers(1, FUTURE_TURNS + 1)) * (random.random() >= settings.no_future)], "future"
-    )
-    context = Context(before, after, speaker=clip.row.speaker).within("both")
-    past_turns, future_turns = (
-        tuple(replace(t, text="") if t.id in voices else t for t in turns) for turns in (context.past, context.future)
-    )
-    return replace(context, past=past_turns, future=future_turns), [
-        voices[t.id] for t in context.turns if t.id in voices
-    ]
+    before, after = int(random.integers(1, PAST_TURNS + 1)), int(random.integers(1, FUTURE_TURNS + 1))
+    after *= random.random() >= settings.no_future
+    context = Context(side(past[-before:], "past"), side(future[:after], "future"), (), clip.row.speaker).within("both")
+    return context, [voices[turn.id] for turn in context.turns if not turn.text]

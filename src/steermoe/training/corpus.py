@@ -144,6 +144,10 @@ def validation_rows(clips: Sequence[Clip]) -> list[Row]:
     return [clip.row.located(os.path.realpath, f"{index}/{clip.row.id}") for index, clip in enumerate(clips)]
 
 
+def _is_short(clip: Clip) -> bool:
+    return sum(map(str.isalnum, clip.text or "")) == 1
+
+
 def _crops(clips: Iterable[Clip], count: int, seed: int) -> list[Row]:
     """Unlabelled pieces of speech, from a word to a phrase, with a bias to the rarer languages."""
     by_language = defaultdict(list)
@@ -176,7 +180,8 @@ def read_corpus(network: Network, recipe: Recipe, divide: Divide | None = None) 
     train, valid = [], clips[data.valid] if data.valid else []
     for path in data.train:
         kept, held = hold_out(clips[path], 0 if data.valid else data.holdout, recipe.seed)
-        train += kept
+        choose = random.Random(recipe.seed)
+        train += [clip for clip in kept if data.short == 1 or not _is_short(clip) or choose.random() < data.short]
         valid += held
     if not all(clip.digest for clip in valid):
         valid = check_rows(network, [clip.row for clip in valid], workers, "validation")

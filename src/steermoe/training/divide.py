@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from steermoe.corpora.header import read_header
 from steermoe.data.manifest import Row
 from steermoe.data.normalize import tokens, written_words
 from steermoe.errors import SteerMoEError
@@ -16,6 +17,7 @@ from steermoe.progress import track
 from steermoe.recognition.recordings import Recording, transcribe
 
 LIKENESS = 0.5  # of the letters of a turn's share of the transcript and of what was recognised, at least
+TURN_SECONDS = 8.0  # about
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +58,21 @@ def share_out(reference: str, heard: Sequence[str]) -> list[str | None]:
     return shares
 
 
+def divide_evenly(rows: Sequence[Row]) -> list[Row]:
+    """For a dry run, which has no model to listen with: as many pieces as there may be turns."""
+    pieces = []
+    for row in rows:
+        start, end = (
+            row.span.start,
+            row.span.start + (row.span.duration or read_header(row.audio).seconds - row.span.start),
+        )
+        for time in np.arange(start, end - TURN_SECONDS, TURN_SECONDS).tolist():
+            pieces.append(
+                replace(row, utt_id=f"{row.id}@{time}", start=time, duration=TURN_SECONDS, text=None, session=row.id)
+            )
+    return pieces
+
+
 def divide(network: Network, rows: Sequence[Row]) -> list[Row]:
     """The turns of `rows`, each of which becomes a session. Rows without `text` give turns without."""
     options = DecodeOptions("draft" if "draft" in network.config.modes else None, beam=1, context="none")
@@ -86,7 +103,7 @@ def divide(network: Network, rows: Sequence[Row]) -> list[Row]:
                     duration=round(part.end - part.start, 3),
                     text=text,
                     language=row.language or part.language,
-                    session=row.session or row.id,
+                    session=row.id,
                     turn=None,
                 )
                 for part, text in kept

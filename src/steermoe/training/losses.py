@@ -174,7 +174,7 @@ def _through_llm(
         if stage.losses.consistency and name in ("llm", "text") and "consistency" not in costs:
             with torch.no_grad():
                 alone = network.llm.force([prompt(reply, Context()) for reply in own], targets)
-            read, unread = (F.one_hot(forced.rows).T.float() @ side.hidden.float() for side in (forced, alone))
+            read, unread = (F.one_hot(side.rows).T.float() @ side.hidden.float() for side in (forced, alone))
             costs["consistency"] = (1 - F.cosine_similarity(read, unread))[
                 [bool(context.turns) for context in contexts]
             ]

@@ -31,6 +31,7 @@ class Data(Settings):
     restyle: bool = True  # references without case and punctuation take the teacher's
     teacher: Literal["stock", "start"] = "stock"  # whose transcripts those are: the stock encoder's, or the start's
     sounds: bool = False  # rows with a question and no text hold no speech
+    short: Share = 1.0  # of the turns under two characters, those that are kept
     crops: int = Field(default=0, ge=0)  # short pieces of the clips, transcribed by the teacher
     balance: Share = 0.0  # 0 samples languages as they come, 1 equally
     wordings: dict[str, list[str]] = {}  # other ways to put a row's question

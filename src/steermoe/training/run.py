@@ -26,7 +26,7 @@ from steermoe.training.card import model_card, unchanged_card
 from steermoe.training.checkpoint import Checkpoint
 from steermoe.training.context import neighbours
 from steermoe.training.corpus import Clip, read_corpus, validation_rows
-from steermoe.training.divide import divide
+from steermoe.training.divide import divide, divide_evenly
 from steermoe.training.dry_run import Estimate, estimate
 from steermoe.training.engines import check_engine
 from steermoe.training.fit import fit_decoding
@@ -128,7 +128,7 @@ def dry_run(
     settings = _settings(recipe, train, valid, overrides, encoding)
     shapes_only = Placement(torch.device("meta"), choose_placement(device, dtype).dtype)
     network = build_network(settings, shapes_only)
-    return estimate(network, settings, *map(len, read_corpus(network, settings)))
+    return estimate(network, settings, *map(len, read_corpus(network, settings, divide_evenly)))
 
 
 def _settings(

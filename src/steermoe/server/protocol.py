@@ -111,6 +111,9 @@ class _Upload(io.RawIOBase):
     def __init__(self, file: BinaryIO) -> None:
         self.file = file
 
+    def readable(self) -> bool:
+        return True
+
     def seekable(self) -> bool:
         return True
 

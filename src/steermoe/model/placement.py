@@ -1,5 +1,6 @@
 """Choosing the device and the precision of the frozen weights."""
 
+import os
 from dataclasses import dataclass, field
 from typing import get_args
 
@@ -45,6 +46,10 @@ def choose_placement(device: str = "auto", dtype: Precision = "auto", distribute
         chosen = torch.zeros(1, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise SteerMoEError(f"device {device!r} cannot be used: {first_line(error)}") from error
+    if chosen.type == "cpu":
+        # oneDNN and torch each keep 1,024 compiled kernels. At true length few shapes recur, and that is a gigabyte.
+        for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(cache, "96")
     if chosen.type == "cuda":
         # cuDNN's attention plans anew for each shape, and at true length no two batches have the same.
         torch.backends.cuda.enable_cudnn_sdp(False)

@@ -60,7 +60,9 @@ def fit_decoding(network: Network, rows: Sequence[Row]) -> dict[str, Texts]:
     hears = "draft + audio" in texts and _beats(rows, texts["draft + audio"], texts["draft + text"])
     joint = Joint(evidence="audio" if hears else "text", text=text, audio=audio)
     choices = [config.model_copy(update={"joint": joint, "decode": mode}) for mode in config.modes]
-    network.config = min(choices, key=lambda choice: _errors(rows, texts[part_name(choice)]))
+    best = min(choices, key=lambda choice: _errors(rows, texts[part_name(choice)]))
+    # These are compared without context, which `joint`, the first, can still add.
+    network.config = best if _beats(rows, texts[part_name(best)], texts[part_name(choices[0])]) else choices[0]
     if network.config.decode != config.decode or hears:
         readings = _read(network, rows, [ALONE])
     main, alone = (_texts(readings, part, getattr(joint, joint.evidence)) for part in (MAIN, ALONE))

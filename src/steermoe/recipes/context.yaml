@@ -29,3 +29,5 @@ stages:
     lr: {vectors: 0, router: 0, projection: 3e-4, context: 1e-3, gates: 1e-2}
     context: {through: attention}
     epochs: 3
+run:
+  evidence: audio  # the context modules learn far more with audio tokens than without

@@ -30,11 +30,15 @@ class Ballot:
     beam: list[Hypothesis]
     scores: Sequence[float] = (0.0,)  # the LLM's
     weight: float = 0.0
-    trust: float = 1.0  # a factor on the weight
+    informed: bool = False  # the LLM had neighbours to go by
 
     @property
     def best(self) -> Hypothesis:
-        return choose(self.beam, self.scores, self.weight * self.trust) if len(self.beam) > 1 else self.beam[0]
+        if len(self.beam) == 1:
+            return self.beam[0]
+        if self.informed:
+            return choose(self.beam, self.scores, self.weight * TRUST, WORD_COST / 2)
+        return choose(self.beam, self.scores, self.weight)
 
 
 def ballots(
@@ -58,7 +62,10 @@ def ballots(
             context = replace(item.context, keywords=proposed)
             prompts[index] = network.transcription(audio[index], context, item.heard.language)
     scores = dict(zip(prompts, llm_scores(network, [*prompts.values()], [beams[i] for i in prompts]), strict=True))
-    return [Ballot(beam, scores.get(index, [0.0]), weight, trusts[index]) for index, beam in enumerate(beams)]
+    return [
+        Ballot(beam, scores.get(index, [0.0]), weight, bool(placed[index].context.turns))
+        for index, beam in enumerate(beams)
+    ]
 
 
 def candidates(beam: Sequence[Hypothesis], language: str | None, weight: float = math.inf) -> list[Hypothesis]:
@@ -94,14 +101,17 @@ def llm_scores(network: Network, prompts: Sequence[Prompt], beams: Sequence[Sequ
     )
 
 
-def choose(beam: Sequence[Hypothesis], scores: Sequence[float], weight: float) -> Hypothesis:
-    """The best of draft + weight x LLM. The draft is scored per token, so weight 0 keeps its own choice."""
+def choose(beam: Sequence[Hypothesis], scores: Sequence[float], weight: float, refund: float = 0.0) -> Hypothesis:
+    """The best of draft + weight x LLM. The draft is scored per token, so weight 0 keeps its own choice.
+
+    `refund` is given for each extra word short of a phrase.
+    """
     words = len(tokens(beam[0].text, None))
 
     def total(found: Hypothesis, score: float) -> float:
         extra = len(tokens(found.text, None)) - words
-        refund = WORD_COST * extra * (1.0 if abs(extra) >= PHRASE_WORDS else 0.5)
-        return found.score * beam[0].length + weight * (score + refund)
+        evened = score + extra * (WORD_COST if abs(extra) >= PHRASE_WORDS else refund)
+        return found.score * beam[0].length + weight * evened
 
     pairs = (pair for pair in zip(beam, scores, strict=True) if _within_reach(pair[0], beam[0], weight))
     return max(pairs, key=lambda pair: total(*pair))[0]

@@ -7,7 +7,7 @@ import numpy as np
 from steermoe.data.manifest import Row
 from steermoe.evaluation.parts import ALONE, MAIN, Reading, part_name, read_parts, reader_parts
 from steermoe.evaluation.scoring import count_errors, score_texts
-from steermoe.model.config import Joint
+from steermoe.model.config import Evidence, Joint
 from steermoe.model.network import Network
 from steermoe.options import DecodeOptions
 from steermoe.recognition.pipeline import settled
@@ -44,26 +44,32 @@ def _read(network: Network, rows: Sequence[Row], parts: Sequence[str]) -> dict[s
     return {row.id: reading for row, reading in found if isinstance(reading, Reading)}
 
 
-def fit_decoding(network: Network, rows: Sequence[Row]) -> dict[str, Texts]:
+def fit_decoding(network: Network, rows: Sequence[Row], evidence: Evidence | None = None) -> dict[str, Texts]:
     """Settle `network.config`, and return each part's transcripts of `rows`, and those of the model as it is now."""
     config = network.config
     if not config.modes or not rows:
         return {}
-    network.config = config.model_copy(update={"joint": Joint(text=max(WEIGHTS), audio=max(WEIGHTS))})
     parts = reader_parts(config)
+    first: Evidence = "audio" if evidence == "audio" and "draft + audio" in parts else "text"
+    network.config = config.model_copy(update={"joint": Joint(evidence=first, text=max(WEIGHTS), audio=max(WEIGHTS))})
     readings = _read(network, rows, [*parts, ALONE])
+
+    def fitted(kind: Evidence) -> float:
+        """The evidence that is in use has been read with context too."""
+        own = f"draft + {kind}"
+        return fit_weight(rows, readings, own, *[MAIN] * (kind == first)) if own in parts else 0.0
+
     # A weight that came with an unchanged draft is better founded than one from a few more clips.
-    text = config.joint.text or (fit_weight(rows, readings, "draft + text", MAIN) if "draft + text" in parts else 0.0)
-    audio = fit_weight(rows, readings, "draft + audio") if "draft + audio" in parts else 0.0
+    text, audio = config.joint.text or fitted("text"), fitted("audio")
     texts = {part: _texts(readings, part, audio if part.endswith("audio") else text) for part in parts}
     # Audio tokens cost more and favour the training data's languages, so they must win beyond doubt.
-    hears = "draft + audio" in texts and _beats(rows, texts["draft + audio"], texts["draft + text"])
-    joint = Joint(evidence="audio" if hears else "text", text=text, audio=audio)
+    wins = not evidence and "draft + audio" in texts and _beats(rows, texts["draft + audio"], texts["draft + text"])
+    joint = Joint(evidence="audio" if wins else first, text=text, audio=audio)
     choices = [config.model_copy(update={"joint": joint, "decode": mode}) for mode in config.modes]
     best = min(choices, key=lambda choice: _errors(rows, texts[part_name(choice)]))
     # These are compared without context, which `joint`, the first, can still add.
     network.config = best if _beats(rows, texts[part_name(best)], texts[part_name(choices[0])]) else choices[0]
-    if network.config.decode != config.decode or hears:
+    if network.config.decode != config.decode or wins:
         readings = _read(network, rows, [ALONE])
     main, alone = (_texts(readings, part, getattr(joint, joint.evidence)) for part in (MAIN, ALONE))
     if _beats(rows, alone, main):

@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 
 from steermoe.data.manifest import StrPath
 from steermoe.errors import SteerMoEError, naming
-from steermoe.model.config import Architecture, Settings, Skill
+from steermoe.model.config import Architecture, Evidence, Settings, Skill
 from steermoe.store import find_model
 
 SHIPPED = Path(str(files("steermoe") / "recipes"))
@@ -169,6 +169,7 @@ class Run(Settings):
     validate_every: int = Field(default=500, ge=1)  # steps
     save_every: int = Field(default=50, ge=1)  # steps
     score_validations: bool = False  # also decode the validation clips each time, for error rates by language
+    evidence: Evidence | None = None  # that `joint` is to use; by default validation decides
     snapshots: bool = False  # keep the model of each validation
     cache: str | None = None  # the teachers' outputs; by default in the output folder
 

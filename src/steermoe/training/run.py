@@ -99,7 +99,7 @@ def train(
     with tracking(settings.run.trackers if ranks.is_first else [], work) as report:
         Trainer(network, settings, clips, held, checkpoint, report).run(state)
 
-    texts = fit_decoding(network, spoken)
+    texts = fit_decoding(network, spoken, settings.run.evidence)
     scores = {part: score_texts(spoken, found, texts.get("draft")) for part, found in texts.items()}
     asked = [replace(row, text=None) for row in rows if row.answer and "answer" in network.config.skills]
     accuracy = evaluate(network, asked, DecodeOptions(), folder).accuracy if asked else None

@@ -39,7 +39,6 @@ UNSEEN = [
     (("plane", "plane at the airport"), ("plain", "plain and simple one")),
     (("tail", "tail of a dog"), ("tale", "tale in a story book")),
 ]
-BEAMS = {"joint": 8, "llm": 1}
 EARLIER = ["Good morning.", "Are you ready?", "Here is the next one.", "Let us go on."]
 OPENINGS = ["Please write", "Now type", "I said", "She wrote", "We need", "He chose"]
 ENDINGS = ["", " again", " today", " first", " here"]
@@ -84,11 +83,11 @@ def make(folder: Path) -> None:
 
 def score(folder: Path) -> None:
     model = steermoe.load(folder / "model")
-    for name, mode in product(["test", "unseen"], BEAMS):
+    for name, mode in product(["test", "unseen"], ["joint", "llm"]):
         rows = read_manifest(folder / f"{name}.jsonl")
         right = {}
         for context in ("past", "both"):
-            found = zip(rows, model.transcribe_many(rows, decode=mode, context=context, beam=BEAMS[mode]), strict=True)
+            found = zip(rows, model.transcribe_many(rows, decode=mode, context=context, beam=8), strict=True)
             right[context] = [
                 row.id.split("-")[1].lower() in tokens(own.text, None) for row, own in found if row.turn == 1
             ]

@@ -23,12 +23,5 @@ stages:
     steps: 150
     epochs: null
     batch_seconds: 48
-  # A first pass often has the wrong word of a pair in the later turn too, so its phrase has to count for more.
-  doubt:
-    losses: {llm: 1}
-    lr: {vectors: 0, router: 0, projection: 0, context: 3e-3, gates: 1e-2}
-    context: {through: attention, noisy: 0.7, masked: 0.8, no_future: 0}
-    steps: 80
-    batch_seconds: 48
 run:
   validate_every: 50

@@ -72,7 +72,13 @@ def _hear(network: Network, turns: list[Turn], options: DecodeOptions) -> list[l
     else:
         drafts = network.head.draft(encoded, [turn.languages for turn in parts], options.beam)
         languages, beams = [draft.language for draft in drafts], [draft.hypotheses for draft in drafts]
-    heard = map(Heard, parts, encoded.split(), languages, beams, audio)
+    alone = list(map(Heard, parts, encoded.split(), languages, beams, audio))
+    joint = network.config.joint
+    if options.decode == "joint" and options.context != "none" and joint.evidence == "audio":
+        # An LLM that hears mends much on its own, and the neighbours should read that. One that only reads does not.
+        chosen = ballots(network, [Placed(found, Context()) for found in alone], beams, audio, joint.audio)
+        alone = [replace(found, choice=found.beam.index(own.best)) for found, own in zip(alone, chosen, strict=True)]
+    heard = iter(alone)
     return [list(islice(heard, len(own))) for own in split]
 
 

@@ -58,10 +58,11 @@ class Heard:
     beam: list[Hypothesis]  # best first
     audio: Tensor | None = None  # its audio tokens, if the LLM hears
     listed: Context | None = None
+    choice: int = 0  # its place in the beam, as far as it can be told without context
 
     @property
     def best(self) -> Hypothesis:
-        return self.beam[0]
+        return self.beam[self.choice]
 
 
 def allowed_languages(network: Network, tags: str | None) -> tuple[str, ...]:

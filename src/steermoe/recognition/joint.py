@@ -31,13 +31,15 @@ class Ballot:
     scores: Sequence[float] = (0.0,)  # the LLM's
     weight: float = 0.0
     informed: bool = False  # the LLM had neighbours to go by
+    language: str | None = None
 
     @property
     def best(self) -> Hypothesis:
         if len(self.beam) == 1:
             return self.beam[0]
         if self.informed:
-            return choose(self.beam, self.scores, self.weight * TRUST, WORD_COST / 2)
+            # The refund lowers the error rate in English, and raises it in Dutch.
+            return choose(self.beam, self.scores, self.weight * TRUST, WORD_COST / 2 if self.language == "en" else 0.0)
         return choose(self.beam, self.scores, self.weight)
 
 
@@ -63,8 +65,8 @@ def ballots(
             prompts[index] = network.transcription(audio[index], context, item.heard.language)
     scores = dict(zip(prompts, llm_scores(network, [*prompts.values()], [beams[i] for i in prompts]), strict=True))
     return [
-        Ballot(beam, scores.get(index, [0.0]), weight, bool(placed[index].context.turns))
-        for index, beam in enumerate(beams)
+        Ballot(beam, scores.get(index, [0.0]), weight, bool(item.context.turns), item.heard.language)
+        for index, (item, beam) in enumerate(zip(placed, beams, strict=True))
     ]
 
 

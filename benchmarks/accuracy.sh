@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A model beside the stock Whisper that it is built on, at beam 5, with paired intervals.
+# A model beside the stock Whisper that it is built on, at beam 5 and without context, with paired intervals.
 #
 #   benchmarks/accuracy.sh OUTPUT MODEL WHISPER MANIFEST...
 #
@@ -11,7 +11,7 @@ for manifest in "${@:4}"; do
     for system in "$model" "$whisper"; do
         folder=$output/$(basename "$system")/$name
         [ -f "$folder/report.json" ] ||
-            steermoe evaluate "$manifest" --model "$system" --dtype float32 --output "$folder" >&2
+            steermoe evaluate "$manifest" --model "$system" --dtype float32 --context none --output "$folder" >&2
     done
     echo "$name"
     steermoe score "$manifest" "$output/$(basename "$model")/$name/hypotheses.jsonl" \

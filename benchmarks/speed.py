@@ -20,14 +20,21 @@ GREEDY = ["--decode", "draft", "--beam", "1"]
 
 
 def peer(model: str, manifest: str, beam: str, way: str) -> None:
-    """This is a process of its own, which imports nothing of steermoe."""
+    """This is a process of its own, without torch. faster-whisper 1.2.1 cannot read files with PyAV 19."""
+    sys.modules["torch"] = None  # ctranslate2 would import it for its converters, if it is there
     from faster_whisper import BatchedInferencePipeline, WhisperModel
+
+    from steermoe.data.audio import read_audio
 
     whisper = WhisperModel(model, "cpu", compute_type="int8", cpu_threads=len(os.sched_getaffinity(0)))
     transcribe = BatchedInferencePipeline(whisper).transcribe if way == "batched" else whisper.transcribe
     for row in map(json.loads, Path(manifest).read_text(encoding="utf-8").splitlines()):
         segments, _ = transcribe(
-            row["audio"], row["language"], beam_size=int(beam), temperature=0, without_timestamps=True
+            read_audio(row["audio"], 10**5),
+            row["language"],
+            beam_size=int(beam),
+            temperature=0,
+            without_timestamps=True,
         )
         print(json.dumps({"utt_id": row["utt_id"], "text": "".join(segment.text for segment in segments)}))
 

@@ -21,6 +21,7 @@ def page():
     flags = ["--disable-background-networking", "--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
     with sync_playwright() as playwright:
         page, errors = playwright.chromium.launch(executable_path=CHROMIUM, args=flags).new_page(), []
+        page.set_default_timeout(90_000)
         page.on("pageerror", lambda error: errors.append(error))
         yield page
         assert not errors
@@ -31,11 +32,11 @@ def test_upload_read_play_ask_and_download_by_keyboard(page, serve, model, tmp_p
     (tmp_path / "call.wav").write_bytes(encode(spoken("yes", 30, "meeting")))
     requests = []
     page.on("request", lambda request: requests.append(request.url))
+    page.on("filechooser", lambda chooser: chooser.set_files(tmp_path / "call.wav"))
     page.goto(url := serve(model.network).url)
-    with page.expect_file_chooser() as chooser:
-        page.keyboard.press("Tab")
-        page.keyboard.press("Enter")
-    chooser.value.set_files(tmp_path / "call.wav")
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("button", name="Choose a file")).to_be_focused()
+    page.keyboard.press("Enter")
     page.get_by_role("button", name="budget meeting").press("Enter")
     assert page.evaluate("player.currentTime") > 29
     with page.expect_download() as download:

@@ -27,7 +27,9 @@ def launch(launcher, *arguments):
         port = free.getsockname()[1]
     command = [sys.executable, "-m", *launcher.format(port).split(), "-m", "steermoe", *map(str, arguments)]
     cpu = os.environ | {"DS_ACCELERATOR": "cpu"}
-    done = subprocess.run([*command, "--device", "cpu"], capture_output=True, text=True, timeout=600, env=cpu)
+    done = subprocess.run(
+        [*command, "--device", "cpu", "--dtype", "float32"], capture_output=True, text=True, timeout=600, env=cpu
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -45,7 +47,7 @@ def test_two_ranks_give_one_ranks_weights_and_scores(alone, recipe, manifest, tm
     assert printed == f"{alone.summary()}\nsaved in {two}\n"
 
     manifest.write_text("".join(manifest.read_text().splitlines(True)[1:8]))
-    steermoe.load(alone.folder).evaluate(manifest).save(tmp_path / "one")
+    steermoe.load(alone.folder, dtype="float32").evaluate(manifest).save(tmp_path / "one")
     launch(f"{ACCELERATE} --multi_gpu", "evaluate", manifest, "--model", alone.folder, "--output", tmp_path / "both")
     for name in ("hypotheses.jsonl", "report.json"):
         assert (tmp_path / "both" / name).read_text() == (tmp_path / "one" / name).read_text()

@@ -10,7 +10,7 @@ import threading
 import av
 import numpy as np
 import pytest
-from tiny import SAMPLES, encode, sample, spoken
+from tiny import FILES, SAMPLES, encode, sample, spoken
 
 import steermoe
 from steermoe.data.normalize import tokens
@@ -19,19 +19,7 @@ from steermoe.recognition.answers import GAP, passages
 pytestmark = pytest.mark.real
 
 MEETING = "the budget meeting has been moved to thursday"
-FILES = {
-    "wav float": ("wav", "pcm_f32le", 48000),
-    "wav 8 bit": ("wav", "pcm_u8", 22050),
-    "wav 24 bit": ("wav", "pcm_s24le", 96000),
-    "mu-law": ("wav", "pcm_mulaw", 8000),
-    "a-law": ("wav", "pcm_alaw", 8000),
-    "flac": ("flac", "flac", 44100),
-    "mp3": ("mp3", "libmp3lame", 44100),
-    "ogg": ("ogg", "flac", 16000),
-    "opus": ("ogg", "libopus", 48000),
-    "m4a": ("mp4", "aac", 44100),
-    "webm": ("webm", "libopus", 48000),
-}
+MORE_FILES = [("wav", "pcm_f32le", 48000), ("wav", "pcm_alaw", 8000), ("ogg", "flac", 16000)]
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +47,7 @@ def video(samples):
 
 def test_every_kind_of_file_gives_the_words_of_the_clean_one(quick):
     clip = sample("question")
-    files = [encode(clip), video(clip), *(encode(clip, *kind) for kind in FILES.values())]
+    files = [video(clip), *(encode(clip, *kind) for kind in [*FILES.values(), *MORE_FILES])]
     files += [encode(np.outer(weights, clip)) for weights in [(1, 0), (0, 1), (1, -1), (0, 0, 1, 0, 0, 0)]]
     (found,) = {words(transcript) for transcript in quick.transcribe_many(files, decode="draft", beam=1)}
     assert len(found.split()) > 3

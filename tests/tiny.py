@@ -18,6 +18,18 @@ from steermoe.store import WEIGHTS, read_tensors
 
 CPU = choose_placement("cpu", "float32")
 SAMPLES = Path(__file__).parents[1] / "samples"
+# A container, a codec and a rate, for `encode`.
+FILES = {
+    "wav": ("wav", "pcm_s16le", 16000),
+    "wav 8 bit": ("wav", "pcm_u8", 22050),
+    "wav 24 bit": ("wav", "pcm_s24le", 96000),
+    "wav mu-law": ("wav", "pcm_mulaw", 8000),
+    "flac": ("flac", "flac", 44100),
+    "mp3": ("mp3", "libmp3lame", 44100),
+    "opus": ("ogg", "libopus", 48000),
+    "m4a": ("mp4", "aac", 44100),
+    "webm": ("webm", "libopus", 48000),
+}
 LANGUAGES = ["en", "zh", "de", "th"]
 
 # For each architecture: its control tokens, its layout of a turn, and what ends the assistant's turn.

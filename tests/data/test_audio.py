@@ -1,22 +1,11 @@
 import numpy as np
 import pytest
-from tiny import encode, sound
+from tiny import FILES, encode, sound
 
 from steermoe import SteerMoEError
 from steermoe.data.audio import Span, read_audio
 
 CLIP = sound(4.0)
-FILES = {
-    "wav": ("wav", "pcm_s16le", 16000),
-    "wav 8 bit": ("wav", "pcm_u8", 22050),
-    "wav 24 bit": ("wav", "pcm_s24le", 96000),
-    "wav mu-law": ("wav", "pcm_mulaw", 8000),
-    "flac": ("flac", "flac", 44100),
-    "mp3": ("mp3", "libmp3lame", 44100),
-    "opus": ("ogg", "libopus", 48000),
-    "m4a": ("mp4", "aac", 44100),
-    "webm": ("webm", "libopus", 48000),
-}
 
 
 def assert_same_sound(found, expected):

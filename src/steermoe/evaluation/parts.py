@@ -20,7 +20,7 @@ from steermoe.options import DecodeOptions, Sides
 from steermoe.progress import track
 from steermoe.recognition.joint import Ballot, ballots
 from steermoe.recognition.neighbours import Placed
-from steermoe.recognition.pipeline import place, second_pass, segments, write
+from steermoe.recognition.pipeline import place, second_pass, segments, settled, write
 from steermoe.recognition.recordings import End, Reader, Recording, gather, transcript_of
 from steermoe.recognition.results import Segment, Transcript, join_texts
 from steermoe.recognition.turns import map_heard
@@ -203,3 +203,9 @@ def read_parts(
     results = zip(groups, network.placement.ranks.map(work, groups), strict=True)
     by_index = {index: found for group, own in results for index, found in zip(group, own, strict=True)}
     return [by_index[index] for index in range(len(rows))]
+
+
+def read_by_default(network: Network, rows: Sequence[Row], parts: Sequence[str] = ()) -> dict[str, Reading]:
+    """With the model's own options: by id, for each row that can be read."""
+    found = zip(rows, read_parts(network, rows, settled(network, DecodeOptions()), parts), strict=True)
+    return {row.id: reading for row, reading in found if isinstance(reading, Reading)}

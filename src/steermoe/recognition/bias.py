@@ -1,7 +1,7 @@
 """Bringing in words that the beam never proposed: keywords, and what confident neighbours said.
 
 Such a word is tried only in the place of words that sound like it, and the head scores each try against the audio.
-So a word that was not said has no way in.
+So a word that was not said can only come in for one that sounds nearly the same.
 """
 
 import re

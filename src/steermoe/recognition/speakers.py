@@ -16,7 +16,7 @@ from steermoe.data.voice import FRAME, find_turns, loudness
 from steermoe.errors import SteerMoEError
 
 DOMINANT = 8.0  # times the power of every other channel
-OWN_FRAMES = 10  # in a row, for a channel to have a voice of its own
+OWN_FRAMES = 10  # in which it dominates, for a channel to have a voice of its own
 BREATH = 0.15  # seconds of pause after which another may speak
 CHUNK = 2.0  # seconds of speech in an embedding, about
 RELIABLE = 1.0  # seconds; shorter chunks are assigned to speakers, but make none
@@ -108,20 +108,22 @@ def embed(chunks: Sequence[Waveform]) -> Array:
 
 def _by_voice(sound: Sound, longest: float, count: int | None) -> list[Span]:
     times: list[tuple[float, float]] = []
+    opens: list[bool] = []
     vectors, waiting = [], []
     for piece in find_turns(sound.mono(), longest, BREATH):
         chunks = np.array_split(piece.samples, max(1, round((piece.end - piece.start) / CHUNK + 0.25)))
         edges = piece.start + np.cumsum([0, *map(len, chunks)]) / SAMPLE_RATE
         times += zip(edges.tolist(), edges[1:].tolist(), strict=False)
-        waiting += [(chunk, index == 0) for index, chunk in enumerate(chunks)]
+        opens += [index == 0 for index in range(len(chunks))]
+        waiting += chunks
         if len(waiting) >= 8:
-            vectors.append((embed([chunk for chunk, _ in waiting]), [opens for _, opens in waiting]))
+            vectors.append(embed(waiting))
             waiting = []
     if waiting:
-        vectors.append((embed([chunk for chunk, _ in waiting]), [opens for _, opens in waiting]))
+        vectors.append(embed(waiting))
     if not times:
         return []
-    embeddings, after_pause = (np.concatenate(column) for column in zip(*vectors, strict=True))
+    embeddings, after_pause = np.concatenate(vectors), np.array(opens)
     seconds = np.diff(times)[:, 0]
     likeness = embeddings @ _centres(embeddings, seconds, count).T * (seconds / CHUNK).clip(max=1)[:, None]
     return _turns(times, _steady(likeness, np.where(after_pause, SWITCH / 5, SWITCH)), after_pause, longest)

@@ -26,7 +26,9 @@ def _quiet_moments(turn: Turn) -> list[float]:
     for time in (np.argsort(level, kind="stable") * STEP).tolist():
         if SHORTEST <= time <= turn.seconds - SHORTEST and all(abs(time - other) > 0.6 for other in moments):
             moments.append(time)
-    return moments[:CUTS]
+            if len(moments) == CUTS:
+                break
+    return moments
 
 
 def _likelihoods(network: Network, turns: Sequence[Turn], encoded: Encoded, heard: Tensor) -> Tensor:

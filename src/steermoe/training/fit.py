@@ -5,12 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from steermoe.data.manifest import Row
-from steermoe.evaluation.parts import ALONE, MAIN, Reading, part_name, read_parts, reader_parts
+from steermoe.evaluation.parts import ALONE, MAIN, Reading, part_name, read_by_default, reader_parts
 from steermoe.evaluation.scoring import count_errors, score_texts
 from steermoe.model.config import Evidence, Joint
 from steermoe.model.network import Network
-from steermoe.options import DecodeOptions
-from steermoe.recognition.pipeline import settled
 
 WEIGHTS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.8, 1.0)
 
@@ -39,11 +37,6 @@ def _beats(rows: Sequence[Row], texts: Texts, other: Texts) -> bool:
     return gap is not None and gap.interval[1] < 0
 
 
-def _read(network: Network, rows: Sequence[Row], parts: Sequence[str]) -> dict[str, Reading]:
-    found = zip(rows, read_parts(network, rows, settled(network, DecodeOptions()), parts), strict=True)
-    return {row.id: reading for row, reading in found if isinstance(reading, Reading)}
-
-
 def fit_decoding(network: Network, rows: Sequence[Row], evidence: Evidence | None = None) -> dict[str, Texts]:
     """Settle `network.config`, and return each part's transcripts of `rows`, and those of the model as it is now."""
     config = network.config
@@ -52,7 +45,7 @@ def fit_decoding(network: Network, rows: Sequence[Row], evidence: Evidence | Non
     parts = reader_parts(config)
     first: Evidence = "audio" if evidence == "audio" and "draft + audio" in parts else "text"
     network.config = config.model_copy(update={"joint": Joint(evidence=first, text=max(WEIGHTS), audio=max(WEIGHTS))})
-    readings = _read(network, rows, [*parts, ALONE])
+    readings = read_by_default(network, rows, [*parts, ALONE])
 
     def fitted(kind: Evidence) -> float:
         """The evidence that is in use has been read with context too."""
@@ -70,7 +63,7 @@ def fit_decoding(network: Network, rows: Sequence[Row], evidence: Evidence | Non
     # These are compared without context, which `joint`, the first, can still add.
     network.config = best if _beats(rows, texts[part_name(best)], texts[part_name(choices[0])]) else choices[0]
     if network.config.decode != config.decode or wins:
-        readings = _read(network, rows, [ALONE])
+        readings = read_by_default(network, rows, [ALONE])
     main, alone = (_texts(readings, part, getattr(joint, joint.evidence)) for part in (MAIN, ALONE))
     if _beats(rows, alone, main):
         network.config, main = network.config.model_copy(update={"context": "none"}), alone

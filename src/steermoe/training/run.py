@@ -10,7 +10,7 @@ import torch
 
 from steermoe.data.manifest import Row, StrPath
 from steermoe.errors import SteerMoEError
-from steermoe.evaluation.parts import MAIN, Reading, read_parts
+from steermoe.evaluation.parts import MAIN, read_by_default
 from steermoe.evaluation.report import evaluate
 from steermoe.evaluation.scoring import Score, score_texts
 from steermoe.evaluation.summary import summarize
@@ -18,7 +18,6 @@ from steermoe.files import write_atomically
 from steermoe.model.network import Network
 from steermoe.model.placement import Placement, choose_placement
 from steermoe.options import DecodeOptions, Precision
-from steermoe.recognition.pipeline import settled
 from steermoe.store import save_network
 from steermoe.training import teachers
 from steermoe.training.build import build_network, load_baseline, start_weights
@@ -155,9 +154,8 @@ def _hear_start(recipe: Recipe, placement: Placement, rows: Sequence[Row]) -> di
     """The transcripts that training has to improve on, by id."""
     if not rows:
         raise SteerMoEError("no clip with a `text` is held out to compare on; give --valid, or set never_worse=false")
-    start = load_baseline(recipe, placement)
-    found = zip(rows, read_parts(start, rows, settled(start, DecodeOptions())), strict=True)
-    return {row.id: reading.transcript.text for row, reading in found if isinstance(reading, Reading)}
+    readings = read_by_default(load_baseline(recipe, placement), rows)
+    return {id: reading.transcript.text for id, reading in readings.items()}
 
 
 def _teach(network: Network, clips: list[Clip], recipe: Recipe, cache: Path) -> list[Clip]:

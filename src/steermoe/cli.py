@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -286,6 +287,7 @@ class _Notes(logging.Handler):
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # transcripts are in any script, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages; torch reads this as it is imported
     log.handlers, log.propagate = [_Notes()], False
     log.setLevel(logging.INFO)
     try:

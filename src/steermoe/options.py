@@ -10,7 +10,7 @@ from steermoe.errors import SteerMoEError
 Decode = Literal["joint", "llm", "draft"]
 Sides = Literal["none", "past", "both"]
 Script = Literal["simplified", "traditional"]
-Precision = Literal["auto", "float32", "bfloat16", "float16"]
+Precision = Literal["auto", "float32", "bfloat16", "float16", "int8"]
 Format = Literal["txt", "json", "jsonl", "srt", "vtt"]
 Grouping = Literal["language", "speaker", "session", "answer"]
 

@@ -63,7 +63,7 @@ class Network:
         if base is None:
             raise SteerMoEError(f"{self.config.architecture.encoder.id}: has no LLM, so it only transcribes")
         model = frozen(AutoModelForCausalLM, base, self.placement)
-        return LLM(model, pretrained(AutoTokenizer, base), self.aligner.attention)
+        return LLM(model, pretrained(AutoTokenizer, base), self.aligner.attention, self.placement.int8)
 
     @property
     def head(self) -> Head:

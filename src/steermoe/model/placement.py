@@ -16,6 +16,7 @@ class Placement:
     device: torch.device
     dtype: torch.dtype
     ranks: Ranks = field(default_factory=Ranks)
+    int8: bool = False  # for Whisper's linear layers and the LLM's scores; all else is in `dtype`
 
     @property
     def batch_scale(self) -> float:
@@ -32,13 +33,22 @@ def _has_bfloat16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
-def choose_placement(device: str = "auto", dtype: Precision = "auto", distributed: bool = False) -> Placement:
-    """An accelerator if there is one; bfloat16 where the device has it, else float32.
+def _has_int8(device: torch.device) -> bool:
+    """Without these instructions, torch's integer products are no quicker than float32."""
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_vnni"))
+
+
+def choose_placement(
+    device: str = "auto", dtype: Precision = "auto", distributed: bool = False, training: bool = False
+) -> Placement:
+    """An accelerator if there is one; int8 and bfloat16 where the device has them, else float32.
 
     `distributed` joins the other processes of a launch, if there is one.
     """
     if dtype not in get_args(Precision):
         raise SteerMoEError(f"dtype {dtype!r}: choose from {', '.join(get_args(Precision))}")
+    if training and dtype in ("float16", "int8"):
+        raise SteerMoEError(f"gradients vanish in {dtype}: train with --dtype bfloat16 or float32")
     if device == "auto":
         device = str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
     try:
@@ -53,6 +63,9 @@ def choose_placement(device: str = "auto", dtype: Precision = "auto", distribute
     if chosen.type == "cuda":
         # cuDNN's attention plans anew for each shape, and at true length no two batches have the same.
         torch.backends.cuda.enable_cudnn_sdp(False)
-    if dtype == "auto":
+    if dtype == "int8" and chosen.type != "cpu":
+        raise SteerMoEError(f"int8 is for CPUs: on {chosen}, use --dtype auto")
+    int8 = dtype == "int8" or (dtype == "auto" and not training and _has_int8(chosen))
+    if dtype in ("auto", "int8"):
         dtype = "bfloat16" if _has_bfloat16(chosen) else "float32"
-    return Placement(chosen, getattr(torch, dtype), ranks)
+    return Placement(chosen, getattr(torch, dtype), ranks, int8)

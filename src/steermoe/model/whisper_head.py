@@ -179,7 +179,7 @@ class WhisperHead:
         state = _Decoding(self.model, encoded)
         state.audio_mask = heard[:, None]
         start = torch.full((heard.shape[0] * heard.shape[1], 1), self.start, device=heard.device)
-        tags = self.model.proj_out.weight[list(self.languages.values())]
+        tags = state.decoder.embed_tokens.weight[list(self.languages.values())]
         return F.linear(state.read(start), tags).float().log_softmax(-1).view(*heard.shape[:2], -1)
 
     def _read(self, state: _Decoding, texts: Sequence[str], languages: Sequence[str | None]) -> tuple[Tensor, ...]:

@@ -20,7 +20,7 @@ LLM_REACH = 20.0  # nats by which the LLM is taken to prefer one hypothesis of a
 WORD_COST = 8.0
 PHRASE_WORDS = 3
 TRUST = 1.3  # the LLM counts this much more where it has neighbours to go by
-BATCH_TOKENS = 1024
+BATCH_TOKENS = 768
 
 
 @dataclass(frozen=True)

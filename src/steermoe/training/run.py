@@ -75,9 +75,7 @@ def train(
     settings = _settings(recipe, train, valid, overrides, encoding)
     folder = Path(output or Path("runs") / Path(recipe).stem)
     work = folder / "training"
-    placement = choose_placement(device, dtype, distributed=True)
-    if placement.dtype == torch.float16:
-        raise SteerMoEError("gradients vanish in float16: train with --dtype bfloat16 or float32")
+    placement = choose_placement(device, dtype, distributed=True, training=True)
     ranks = placement.ranks
     ranks.first(lambda: _check_folder(folder))
     check_trackers(settings.run.trackers)
@@ -125,7 +123,7 @@ def dry_run(
 ) -> Estimate:
     """Check the recipe and every clip, and size the run. No weights are loaded and nothing is written."""
     settings = _settings(recipe, train, valid, overrides, encoding)
-    shapes_only = Placement(torch.device("meta"), choose_placement(device, dtype).dtype)
+    shapes_only = Placement(torch.device("meta"), choose_placement(device, dtype, training=True).dtype)
     network = build_network(settings, shapes_only)
     return estimate(network, settings, *map(len, read_corpus(network, settings, divide_evenly)))
 

@@ -1,0 +1,71 @@
+"""Frozen linear layers in int8, for inference on a CPU.
+
+Each row of the weights and of the input has a scale of its own, so no clip is affected by the others in its batch.
+A few channels of a transformer are far larger than the rest, and would leave those a step or two of that scale. So
+both sides are first mixed by a Hadamard matrix, which spreads a channel over its neighbours and cancels in the product.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+
+import torch
+from torch import Tensor, nn
+
+LARGEST = 127
+MIXED = 32  # channels
+CACHED_ROWS = 512  # of a weight matrix, as many as stay in a CPU's cache
+
+
+def hadamard(size: int) -> Tensor:
+    """Of ones and minus ones; `size` is a power of two."""
+    return reduce(torch.kron, [torch.tensor([[1, 1], [1, -1]])] * int(math.log2(size)), torch.tensor([[1]]))
+
+
+class Int8Linear(nn.Module):
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.mixer = hadamard(math.gcd(MIXED, linear.in_features)).to(linear.weight)
+        weight, scales = map(torch.cat, zip(*map(self._quantize, linear.weight.split(CACHED_ROWS)), strict=True))
+        self.weight, self.scales = weight.T, scales.T / len(self.mixer)
+        self.bias = None if linear.bias is None else linear.bias.float()
+
+    def _quantize(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """(..., width) -> (rows, width) in int8, and the (rows, 1) scales that bring it back."""
+        mixed = (values.reshape(-1, len(self.mixer)) @ self.mixer).view(-1, values.shape[-1]).float()
+        scales = mixed.amax(1, keepdim=True).maximum(-mixed.amin(1, keepdim=True)).clamp_(min=1e-12) / LARGEST
+        return mixed.mul_(scales.reciprocal()).round_().to(torch.int8), scales
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        rows, scales = self._quantize(inputs)
+        outputs = torch._int_mm(rows, self.weight).float().mul_(scales).mul_(self.scales)
+        if self.bias is not None:
+            outputs += self.bias
+        return outputs.to(inputs.dtype).unflatten(0, inputs.shape[:-1])
+
+
+class Int8Twins:
+    """An int8 twin for each of a model's frozen linear layers."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._model = model
+        self._idle: dict[str, nn.Module] = {
+            name: Int8Linear(layer)
+            for name, layer in model.named_modules()
+            if type(layer) is nn.Linear and not layer.weight.requires_grad
+        }
+
+    def swap(self) -> None:
+        """Put the twins in the place of the layers, or the layers back."""
+        for name, idle in self._idle.items():
+            self._idle[name] = self._model.get_submodule(name)
+            self._model.set_submodule(name, idle)
+
+    @contextmanager
+    def swapped(self) -> Iterator[None]:
+        self.swap()
+        try:
+            yield
+        finally:
+            self.swap()

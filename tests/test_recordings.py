@@ -112,6 +112,11 @@ def test_a_keyword_is_spelt_as_given_and_invented_ones_never_appear(quick):
     assert "Marria" in quick.transcribe(SAMPLES / "meeting.opus", keywords=[*invented, "Marria"]).text
 
 
+def test_a_name_does_not_replace_the_everyday_word_that_it_sounds_like(quick):
+    found = quick.transcribe(SAMPLES / "meeting.opus", keywords=["Knight", "Bean", "Backe", "Morningg"])
+    assert found.text == quick.transcribe(SAMPLES / "meeting.opus").text
+
+
 def test_one_speaker_a_channel_is_told_apart_despite_crosstalk(quick):
     left, right = (np.resize(spoken(*parts, 30), 16 * 16000) for parts in [("meeting",), (7.5, "order")])
     found = quick.transcribe(np.stack([left + 0.05 * right, right + 0.05 * left]), rate=16000, speakers=True)

@@ -165,8 +165,12 @@ def test_listed_neighbours_are_heard_again_by_evaluate_and_their_text_makes_an_o
     assert report.oracle and "oracle error rate" in report.summary()
 
 
-def test_a_model_of_format_1_still_loads_and_reads_no_context(folder):
-    config = json.loads((folder / CONFIG).read_bytes())
-    del config["context"], config["architecture"]["attention"], config["architecture"]["llm_lora"]
-    (folder / CONFIG).write_text(json.dumps(config | {"format": 1}))
-    assert pipeline.settled(steermoe.load(folder).network, DecodeOptions()).context == "none"
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_model_of_an_earlier_format_still_loads(folder, format):
+    config = json.loads((folder / CONFIG).read_bytes()) | {"format": format, "context": "both"}
+    del config["languages"]
+    if format == 1:
+        del config["context"], config["architecture"]["attention"], config["architecture"]["llm_lora"]
+    (folder / CONFIG).write_text(json.dumps(config))
+    found = pipeline.settled(steermoe.load(folder).network, DecodeOptions())
+    assert found.context == ("none" if format == 1 else "both")

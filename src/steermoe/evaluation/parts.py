@@ -177,10 +177,11 @@ def read_parts(
     @torch.inference_mode()
     def read(ready: list[Placed | End]) -> list[_Read | End]:
         turns = [item for item in ready if isinstance(item, Placed)]
-        same = {options.context, ALONE if options.context == "none" else MAIN}
+        alone = options.context == "none" or not any(item.context.turns for item in turns)
+        same = {options.context, ALONE if alone else MAIN}
         found = {part: ways.read(part, turns) for part in [MAIN, *parts] if part == MAIN or part not in same}
         found |= {part: found[MAIN] for part in parts if part in same}
-        made = segments(network, turns, [ballot.best for ballot in found[MAIN]], options)
+        made = segments(network, turns, found[MAIN], options)
         given = (" ".join(n.text for n in item.context.within(options.context or "none").turns) for item in turns)
         results = map(
             _Read, made, (dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)), given

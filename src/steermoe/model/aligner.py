@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from steermoe.model.attention import CrossAttention
+from steermoe.model.language import LanguageProbe
 from steermoe.model.lora import LoRA
 
 
@@ -55,6 +56,7 @@ class Aligner(nn.Module):
         self.lora: LoRA | None = None
         self.llm_lora: LoRA | None = None
         self.attention: CrossAttention | None = None
+        self.language: LanguageProbe | None = None
         self.kept: Steering | None = None  # the steering that the projection was trained with, if that has moved since
 
     @property

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from steermoe.options import Decode, Sides
 
-FORMAT = 2
+FORMAT = 3
 LED_SECONDS = 0.5
 
 Skill = Literal["draft", "write", "answer", "context"]
@@ -78,6 +78,7 @@ class ModelConfig(Settings):
     decode: Decode = "draft"
     context: Sides = "none"  # the default
     joint: Joint = Joint()
+    languages: tuple[str, ...] = ()  # that its language probe knows, if it has one
     # Given where the steering has moved on since the projection was trained. Audio tokens then come
     # from a kept copy of the earlier steering, with the tail that it had.
     kept_tail: float | None = Field(default=None, ge=0)

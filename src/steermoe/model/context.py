@@ -1,6 +1,6 @@
 """What a turn may know of its conversation, and the two ways in which that reaches the LLM."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Self
@@ -28,6 +28,7 @@ class Neighbour:
     id: str | None = None  # of the turn that it was heard in; None for text that was given
     confidence: float = 1.0
     audio: Tensor | None = field(default=None, compare=False)  # its audio tokens, for where there is no text
+    languages: Mapping[str, float] = field(default_factory=dict, compare=False)  # the probability of each
 
 
 def is_filler(text: str) -> bool:

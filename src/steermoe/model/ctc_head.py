@@ -73,9 +73,6 @@ class CTCHead:
     def targets(self, text: str) -> int:
         return max(1, len(self._tokens(text)))
 
-    def detect(self, encoded: Encoded, languages: Sequence[Sequence[str]]) -> list[str]:
-        return [self.languages[0]] * len(languages)
-
     def draft(self, encoded: Encoded, languages: Sequence[Sequence[str]], beam: int) -> list[Draft]:
         drafts = []
         for logprobs, frames in zip(self._logprobs(encoded).cpu(), encoded.frames, strict=True):

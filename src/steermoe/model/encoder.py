@@ -81,11 +81,8 @@ class Head(Protocol):
     def targets(self, text: str) -> int:
         """How many predictions `text` takes."""
 
-    def detect(self, encoded: Encoded, languages: Sequence[Sequence[str]]) -> list[str]:
-        """The likeliest of each clip's `languages` (empty: any)."""
-
     def draft(self, encoded: Encoded, languages: Sequence[Sequence[str]], beam: int) -> list[Draft]:
-        """Transcribe each clip in the language that `detect` gives."""
+        """Transcribe each clip in the likeliest of its `languages` (empty: any)."""
 
     def language_logprobs(self, encoded: Encoded, heard: Tensor) -> Tensor:
         """(batch, parts, languages), for each part of a clip that the mask `heard` (batch, parts, frames) leaves."""

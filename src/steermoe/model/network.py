@@ -19,8 +19,10 @@ from steermoe.model.attention import CrossAttention
 from steermoe.model.config import LED_SECONDS, Base, ModelConfig
 from steermoe.model.conformer import Parakeet, W2vBert
 from steermoe.model.context import Context, by_attention, in_prompt
-from steermoe.model.encoder import Encoded, Encoder, Head
+from steermoe.model.encoder import Encoded, Encoder, Head, length_mask
 from steermoe.model.hub import frozen, pretrained
+from steermoe.model.int8 import Int8Twins
+from steermoe.model.language import LanguageProbe
 from steermoe.model.llm import LLM
 from steermoe.model.lora import LoRA
 from steermoe.model.placement import Placement
@@ -47,10 +49,14 @@ class Network:
         self.aligner = Aligner(len(self.encoder.blocks), self.encoder.width, shape.experts, llm_width, shape.rank)
         if shape.lora:
             self.aligner.lora = LoRA(self.encoder.blocks, shape.lora)
+        if placement.int8 and kind == "whisper":
+            Int8Twins(self.encoder.model).swap()
         if shape.attention and llm_width:
             self.aligner.attention = CrossAttention(shape.attention, llm_width)
         if shape.llm_lora:
             self.aligner.llm_lora = self.llm.lora = LoRA(self.llm.layers, shape.llm_lora)
+        if config.languages:
+            self.aligner.language = LanguageProbe(len(config.languages), self.encoder.width)
         if config.kept_tail is not None:
             self.aligner.kept = copy.deepcopy(self.aligner.steering)
         self.aligner.to(placement.device)
@@ -108,6 +114,19 @@ class Network:
         """A lone word that is cut out tightly sounds like a click, unless some silence comes first."""
         lead = round(self.config.architecture.lead * SAMPLE_RATE)
         return [np.pad(clip, (lead, 0)) if len(clip) < LED_SECONDS * SAMPLE_RATE else clip for clip in clips]
+
+    def mean_frames(self, encoded: Encoded) -> Tensor:
+        """(clips, encoder width), without their tails."""
+        own = length_mask([max(1, int(s * self.encoder.frame_rate)) for s in encoded.seconds], encoded.hidden)
+        return pool(self.encoder.norm(encoded.hidden).float(), own & encoded.mask, own.shape[1], "average")[:, 0]
+
+    def language_logprobs(self, encoded: Encoded) -> Tensor:
+        """(clips, the head's languages)"""
+        logprobs = self.head.language_logprobs(encoded, encoded.mask[:, None])[:, 0]
+        if self.aligner.language is None:
+            return logprobs
+        known = [*map(list(self.head.languages).index, self.config.languages)]
+        return self.aligner.language(self.mean_frames(encoded), logprobs, known)
 
     def transcription(
         self, audio: Tensor | None, context: Context, language: str | None, prompted: bool = False

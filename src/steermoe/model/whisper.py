@@ -17,7 +17,6 @@ from steermoe.data.audio import SAMPLE_RATE, Waveform
 from steermoe.model.config import Base
 from steermoe.model.encoder import Encoded, Steer, length_mask
 from steermoe.model.hub import frozen, pretrained
-from steermoe.model.int8 import Int8Twins
 from steermoe.model.kernels import attend
 from steermoe.model.placement import Placement
 from steermoe.model.whisper_head import WhisperHead
@@ -40,8 +39,6 @@ AttentionInterface.register("steermoe", _attention)
 class WhisperEncoder:
     def __init__(self, base: Base, placement: Placement) -> None:
         self.model = frozen(AutoModelForSpeechSeq2Seq, base, placement)
-        if placement.int8:
-            Int8Twins(self.model).swap()
         self.head = WhisperHead(self.model, pretrained(AutoTokenizer, base))
         config = self.model.config
         self.width: int = config.d_model

@@ -147,9 +147,6 @@ class WhisperHead:
             spoken.append(max(allowed or likelihood, key=likelihood.__getitem__))
         return spoken, opening.softmax(-1)[:, self.no_speech] > NO_SPEECH_PROBABILITY
 
-    def detect(self, encoded: Encoded, languages: Sequence[Sequence[str]]) -> list[str]:
-        return self._open(_Decoding(self.model, encoded), languages)[0]
-
     def draft(self, encoded: Encoded, languages: Sequence[Sequence[str]], beam: int) -> list[Draft]:
         state, device = _Decoding(self.model, encoded), encoded.hidden.device
         encoded.memo.clear()  # so that each clip's share is freed when it is done

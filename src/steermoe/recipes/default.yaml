@@ -12,6 +12,7 @@ model:
   pool: 50
   rank: 32
 token_scale: 25
+language_probe: 120
 data:
   holdout: 0.08
   sounds: true

@@ -19,7 +19,7 @@ from rapidfuzz.process import cdist
 
 from steermoe.data.normalize import is_character, written_words
 from steermoe.model.context import Context
-from steermoe.model.encoder import Encoded
+from steermoe.model.encoder import Encoded, Head
 from steermoe.model.network import Network
 from steermoe.model.search import Hypothesis
 from steermoe.recognition.neighbours import Placed
@@ -27,7 +27,9 @@ from steermoe.recognition.turns import map_heard
 
 MOST_TRIES = 8  # a turn
 SURE = 0.6  # the confidence of a neighbour whose words are tried
-RECASING = 4.0  # nats, for a keyword that is there but for its case: not every "it" is "IT"
+# Nats at most, for a keyword in the place of itself in another case, or of an everyday word:
+# not every "it" is "IT", nor every "carry" "Carrie".
+DOUBTED = 4.0
 _STOPS = ".?!。？！"
 _SPELLINGS = [
     (r"ph", "f"),
@@ -92,7 +94,7 @@ def _swap(text: str, place: tuple[int, int], word: str, likeness: float, source:
     start -= len(commonprefix([text[:start][::-1], word[: core.start()][::-1]]))  # noqa: RUF071
     end += len(commonprefix([text[end:], word[core.end() :]]))  # noqa: RUF071
     recased = text[start:end].lower() == word.lower()
-    return Swap(start, end, word, likeness, RECASING if recased else float(np.interp(likeness, *source)))
+    return Swap(start, end, word, likeness, DOUBTED if recased else float(np.interp(likeness, *source)))
 
 
 def swaps(text: str, words: Sequence[str], source: Source) -> list[Swap]:
@@ -147,6 +149,12 @@ def _splits(text: str, swap: Swap) -> bool:
     return is_character(swap.word) and len(swap.word) != swap.end - swap.start and swap.likeness < 0.85
 
 
+def _is_everyday(head: Head, text: str, swap: Swap) -> bool:
+    """Whether a name would replace a word so common that the head has one token for it."""
+    word = text[swap.start : swap.end]
+    return word.islower() and not swap.word.islower() and head.targets(word) == head.targets("a")
+
+
 def plausible_keywords(text: str, context: Context) -> tuple[str, ...]:
     """Those that sound like something in `text`: the LLM is shown no others."""
     return tuple(dict.fromkeys(swap.word for swap in swaps(text, context.keywords, KEYWORD)))[:MOST_TRIES]
@@ -157,7 +165,8 @@ def biased_beams(network: Network, placed: Sequence[Placed]) -> list[list[Hypoth
 
     def fitting(text: str, context: Context) -> list[Swap]:
         fits = network.head.fits
-        return [swap for swap in _tries(text, context) if fits(text) and fits(_swapped(text, [swap]))]
+        found = [swap for swap in _tries(text, context) if fits(text) and fits(_swapped(text, [swap]))]
+        return [replace(s, bonus=min(s.bonus, DOUBTED)) if _is_everyday(network.head, text, s) else s for s in found]
 
     beams = [item.heard.beam for item in placed]
     tried = [

@@ -24,7 +24,8 @@ class Placed:
 def as_neighbour(heard: Heard) -> Neighbour:
     best = heard.best
     text = "" if best.runaway or math.exp(best.score) < UNSURE else best.text
-    return Neighbour(text, heard.turn.speaker, heard.turn.id, math.exp(best.score), heard.audio if best.text else None)
+    audio, languages = (heard.audio, heard.languages) if best.text else (None, {})
+    return Neighbour(text, heard.turn.speaker, heard.turn.id, math.exp(best.score), audio, languages)
 
 
 class Window(Generic[Other]):

@@ -19,6 +19,7 @@ from steermoe.model.search import Hypothesis, token_budget
 from steermoe.options import DecodeOptions
 from steermoe.recognition.bias import biased_beams, plausible_keywords
 from steermoe.recognition.joint import Ballot, ballots
+from steermoe.recognition.languages import identify, likeliest, redrafted
 from steermoe.recognition.neighbours import Placed, Window, as_neighbour
 from steermoe.recognition.results import Segment
 from steermoe.recognition.switches import split_at_switches
@@ -64,15 +65,15 @@ def _hear(network: Network, turns: list[Turn], options: DecodeOptions) -> list[l
         pieces = [[clip] if len(own) == 1 else network.encode([p.samples for p in own]).split() for own, clip in whole]
         encoded = Encoded.join([clip for own in pieces for clip in own])
     audio: Sequence[Tensor | None] = network.audio_tokens(encoded) if network.config.llm_hears else [None] * len(parts)
-    languages: Sequence[str | None]
+    chances = identify(network, parts, encoded)
+    languages = [*map(likeliest, chances)]
     if options.decode == "llm":
-        languages = _languages(network, parts, encoded)
         prompts = [network.transcription(tokens, Context(), None) for tokens in audio]
         beams = [[found] for found in write(network, parts, prompts, options.beam)]
     else:
-        drafts = network.head.draft(encoded, [turn.languages for turn in parts], options.beam)
-        languages, beams = [draft.language for draft in drafts], [draft.hypotheses for draft in drafts]
-    alone = list(map(Heard, parts, encoded.split(), languages, beams, audio))
+        drafts = network.head.draft(encoded, [[code] if code else [] for code in languages], options.beam)
+        beams = [draft.hypotheses for draft in drafts]
+    alone = list(map(Heard, parts, encoded.split(), languages, beams, audio, chances))
     joint = network.config.joint
     if options.decode == "joint" and options.context != "none" and joint.evidence == "audio":
         # An LLM that hears mends much on its own, and the neighbours should read that. One that only reads does not.
@@ -80,16 +81,6 @@ def _hear(network: Network, turns: list[Turn], options: DecodeOptions) -> list[l
         alone = [replace(found, choice=found.beam.index(own.best)) for found, own in zip(alone, chosen, strict=True)]
     heard = iter(alone)
     return [list(islice(heard, len(own))) for own in split]
-
-
-def _languages(network: Network, turns: Sequence[Turn], encoded: Encoded) -> Sequence[str | None]:
-    given = [turn.languages[0] if len(turn.languages) == 1 else None for turn in turns]
-    if None not in given or network.encoder.head is None:
-        return given
-    if "draft" in network.config.skills:
-        return network.head.detect(encoded, [turn.languages for turn in turns])
-    # Steering that was not trained through the head misleads it, so the stock encoder listens.
-    return [network.head.detect(network.encode_stock([turn.samples]), [turn.languages])[0] for turn in turns]
 
 
 def write(network: Network, turns: Sequence[Turn], prompts: Sequence[Prompt], beam: int) -> list[Hypothesis]:
@@ -102,7 +93,7 @@ def write(network: Network, turns: Sequence[Turn], prompts: Sequence[Prompt], be
 @torch.inference_mode()
 def second_pass(network: Network, placed: Sequence[Placed], options: DecodeOptions) -> list[Ballot]:
     if options.decode != "llm":
-        joint = network.config.joint
+        joint, placed = network.config.joint, redrafted(network, placed, options.beam)
         weight = getattr(joint, joint.evidence) if options.decode == "joint" else 0.0
         audio = [item.heard.audio if joint.evidence == "audio" else None for item in placed]
         return ballots(network, placed, biased_beams(network, placed), audio, weight)
@@ -115,14 +106,15 @@ def second_pass(network: Network, placed: Sequence[Placed], options: DecodeOptio
     }
     turns = [placed[index].heard.turn for index in again]
     written = dict(zip(again, write(network, turns, list(again.values()), options.beam), strict=True))
-    return [Ballot([written.get(index, item.heard.best)]) for index, item in enumerate(placed)]
+    return [Ballot([written.get(i, item.heard.best)], language=item.heard.language) for i, item in enumerate(placed)]
 
 
 @torch.inference_mode()
 def segments(
-    network: Network, placed: Sequence[Placed], chosen: Sequence[Hypothesis], options: DecodeOptions
+    network: Network, placed: Sequence[Placed], cast: Sequence[Ballot], options: DecodeOptions
 ) -> list[Segment]:
-    heard = [item.heard for item in placed]
+    chosen = [ballot.best for ballot in cast]
+    heard = [replace(item.heard, language=ballot.language) for item, ballot in zip(placed, cast, strict=True)]
     texts = [
         in_script(best.text, h.language, options.traditional, options.keywords)
         for h, best in zip(heard, chosen, strict=True)
@@ -162,8 +154,7 @@ def recognize(network: Network, items: Iterable[Turn | Other], options: DecodeOp
 
     def finished(ready: list[Placed | Other]) -> list[Segment | Other]:
         placed = [item for item in ready if isinstance(item, Placed)]
-        chosen = [ballot.best for ballot in second_pass(network, placed, options)]
-        found = iter(segments(network, placed, chosen, options))
+        found = iter(segments(network, placed, second_pass(network, placed, options), options))
         return [next(found) if isinstance(item, Placed) else item for item in ready]
 
     return (item for ready in map(finished, place(network, items, options)) for item in ready)

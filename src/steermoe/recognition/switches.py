@@ -5,19 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from steermoe.data.audio import SAMPLE_RATE
 from steermoe.data.voice import loudness
 from steermoe.model.encoder import Encoded
 from steermoe.model.network import Network
+from steermoe.recognition.languages import SURE, among_allowed, identify, likeliest
 from steermoe.recognition.turns import Turn
 
 STEP = 0.02  # seconds between two readings of loudness
 SHORTEST = 1.2  # seconds in which a language can be told
 CUTS = 12  # the quietest moments of a turn that are tried
-SUSPECTED = 0.5  # how likely each side's language must be, heard within the whole, for the turn to be cut on trial
-SURE = 0.85  # and heard on its own, for the cut to stand
+# How likely each side's language must be, heard within the whole, for the turn to be cut on trial.
+# The cut stands if each is `SURE` when it is heard on its own.
+SUSPECTED = 0.5
 
 
 def _quiet_moments(turn: Turn) -> list[float]:
@@ -31,13 +32,6 @@ def _quiet_moments(turn: Turn) -> list[float]:
     return moments
 
 
-def _likelihoods(network: Network, turns: Sequence[Turn], encoded: Encoded, heard: Tensor) -> Tensor:
-    """(turns, parts, languages), among each turn's own."""
-    allowed = [[not turn.languages or code in turn.languages for code in network.head.languages] for turn in turns]
-    logprobs = network.head.language_logprobs(encoded, heard)
-    return logprobs.masked_fill(~torch.tensor(allowed, device=heard.device)[:, None], -torch.inf).softmax(-1).cpu()
-
-
 def _suspected(network: Network, turns: Sequence[Turn], encoded: Encoded) -> list[float | None]:
     """For each turn, a moment with different languages on its two sides. The head hears one side at a time."""
     moments = [_quiet_moments(turn) if len(turn.languages) != 1 else [] for turn in turns]
@@ -48,9 +42,10 @@ def _suspected(network: Network, turns: Sequence[Turn], encoded: Encoded) -> lis
     cuts = torch.tensor([[*row, *[0.0] * (most - len(row))] for row in moments])[..., None]
     tail = time >= torch.tensor(encoded.seconds)[:, None, None] - STEP
     sides = torch.cat([(time <= cuts) | tail, time >= cuts], 1).to(encoded.hidden.device) & encoded.mask[:, None]
-    likeliest = _likelihoods(network, turns, encoded, sides).unflatten(1, (2, most)).max(-1)
+    chances = among_allowed(network, turns, network.head.language_logprobs(encoded, sides))
+    best = chances.unflatten(1, (2, most)).max(-1)
     found: list[float | None] = []
-    for row, (before, after), (first, second) in zip(moments, likeliest.values, likeliest.indices, strict=True):
+    for row, (before, after), (first, second) in zip(moments, best.values, best.indices, strict=True):
         sure = (before.minimum(after) * (first != second)).tolist()[: len(row)]
         # Several moments near a switch pass; the quietest is the one between the words.
         near_best = max(SUSPECTED, max(sure, default=0) - 0.05)
@@ -70,8 +65,8 @@ def split_at_switches(network: Network, turns: Sequence[Turn], encoded: Encoded)
                 for index, (samples, offset) in enumerate([(turn.samples[:cut], 0), (turn.samples[cut:], moment)])
             ]
             apart = network.encode([half.samples for half in halves])
-            sure, languages = _likelihoods(network, halves, apart, apart.mask[:, None])[:, 0].max(-1)
-            if sure.min() >= SURE and languages[0] != languages[1]:
+            first, second = identify(network, halves, apart)
+            if min(max(first.values()), max(second.values())) >= SURE and likeliest(first) != likeliest(second):
                 parts = [part for half in split_at_switches(network, halves, apart) for part in half]
         found.append(parts)
     return found

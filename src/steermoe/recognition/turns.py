@@ -1,7 +1,7 @@
 """Turns, before and after their first pass, and the batches that they go in."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import torch
@@ -57,6 +57,7 @@ class Heard:
     language: str | None
     beam: list[Hypothesis]  # best first
     audio: Tensor | None = None  # its audio tokens, if the LLM hears
+    languages: Mapping[str, float] = field(default_factory=dict)  # the probability of each, by its sound alone
     listed: Context | None = None
     choice: int = 0  # its place in the beam, as far as it can be told without context
 

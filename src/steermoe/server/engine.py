@@ -110,7 +110,7 @@ class Engine:
 
     def _second_pass(self, requests: list[tuple[list[Placed], DecodeOptions]]) -> list[list[Segment]]:
         ballots = iter(second_pass(self.network, [item for placed, _ in requests for item in placed], self.options))
-        return [segments(self.network, placed, [next(ballots).best for _ in placed], own) for placed, own in requests]
+        return [segments(self.network, placed, [next(ballots) for _ in placed], own) for placed, own in requests]
 
     def _turns(self, stream: Iterator[Turn | End]) -> tuple[list[Turn], End | None]:
         turns: list[Turn] = []

@@ -37,6 +37,7 @@ def build_network(recipe: Recipe, placement: Placement) -> Network:
         tensors = _part(theirs, "steering") | _part(theirs, "lora")
         tensors |= _part(theirs if inherited.llm_hears else network.aligner.state_dict(), "projection")
         tensors |= _in_llm(recipe, shape, theirs, network.aligner.state_dict())
+        tensors |= _part(theirs, "language") if network.config.languages else {}
         if network.aligner.kept is not None:
             tensors |= _part(theirs, "kept") or _part(theirs, "steering", renamed="kept")
         load_tensors(network, tensors, weights)
@@ -91,12 +92,13 @@ def _inherited(recipe: Recipe, shape: Architecture) -> ModelConfig:
     skills = set(config.skills) & {"draft"} if differing & set(PROJECTION_KEYS) else set(config.skills)
     skills -= {"context"} if "attention" in differing else set()
     joint = Joint(text=0 if "llm" in differing else config.joint.text)
+    languages = () if differing & {"tail", "window"} else config.languages
     tail = theirs.tail if config.kept_tail is None else config.kept_tail
-    return ModelConfig(architecture=shape, skills=tuple(skills), joint=joint, kept_tail=tail)
+    return ModelConfig(architecture=shape, skills=tuple(skills), joint=joint, languages=languages, kept_tail=tail)
 
 
 def _trained(recipe: Recipe, inherited: ModelConfig) -> ModelConfig:
-    shape, joint = inherited.architecture, inherited.joint
+    shape, joint, languages = inherited.architecture, inherited.joint, inherited.languages
     skills: set[Skill] = set(inherited.skills)
     for stage in recipe.active_stages.values():
         if stage.probe:
@@ -104,7 +106,7 @@ def _trained(recipe: Recipe, inherited: ModelConfig) -> ModelConfig:
         if stage.moves_encoder(shape):
             # Steering moves the features under both readers: only one that is trained along keeps working.
             skills &= {"write", "answer", "context"} if stage.losses.through_llm else set()
-            joint = Joint()
+            joint, languages = Joint(), ()
         skills |= stage.losses.skills
         if stage.context and stage.losses.llm and stage.attends == bool(shape.attention):
             skills.add("context")
@@ -115,6 +117,7 @@ def _trained(recipe: Recipe, inherited: ModelConfig) -> ModelConfig:
         skills=tuple(sorted(skills | {"answer"} if keeps else skills)),
         context="both",
         joint=joint,
+        languages=languages,
         kept_tail=inherited.kept_tail if keeps else None,
     )
     return config.model_copy(update={"decode": next(iter(config.modes), config.decode)})

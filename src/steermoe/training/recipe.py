@@ -181,6 +181,7 @@ class Recipe(Settings):
     augment: Augment = Augment()
     stages: dict[str, Stage] = Field(min_length=1)
     centre_router: bool = True  # see training/centring.py; the paper does not
+    language_probe: int = Field(default=0, ge=0)  # clips of each language to fit it on; see model/language.py
     token_scale: float = Field(default=1.0, gt=0)  # of a new projection's audio tokens, in embeddings
     never_worse: bool = False  # than the start, on the validation clips; else the start is handed back
     seed: int = Field(default=0, ge=0)

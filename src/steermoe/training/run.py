@@ -29,6 +29,7 @@ from steermoe.training.divide import divide, divide_evenly
 from steermoe.training.dry_run import Estimate, estimate
 from steermoe.training.engines import check_engine
 from steermoe.training.fit import fit_decoding
+from steermoe.training.languages import fit_languages
 from steermoe.training.loop import Trainer
 from steermoe.training.recipe import Recipe, read_recipe
 from steermoe.training.tracking import check_trackers, tracking
@@ -96,6 +97,9 @@ def train(
     with tracking(settings.run.trackers if ranks.is_first else [], work) as report:
         Trainer(network, settings, clips, held, checkpoint, report).run(state)
 
+    if settings.language_probe and "draft" in network.config.skills:
+        labelled = [(clip.row, clip.language) for clip in clips if clip.text and not clip.cropped]
+        fit_languages(network, labelled, settings.language_probe, settings.seed)
     texts = fit_decoding(network, spoken, settings.run.evidence)
     scores = {part: score_texts(spoken, found, texts.get("draft")) for part, found in texts.items()}
     asked = [replace(row, text=None) for row in rows if row.answer and "answer" in network.config.skills]

@@ -34,7 +34,7 @@ def drop_tensor(folder):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda folder: edit_config(folder, lambda c: c.update(format=3, new=1)), "format 3 is newer"),
+        (lambda folder: edit_config(folder, lambda c: c.update(format=99, new=1)), "format 99 is newer"),
         (lambda folder: edit_config(folder, lambda c: c["architecture"].update(experts=3)), "has shape"),
         (
             lambda folder: edit_config(folder, lambda c: c["architecture"].update(encoder=c["architecture"]["llm"])),

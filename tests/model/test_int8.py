@@ -1,13 +1,16 @@
+from dataclasses import replace
+
 import pytest
 import torch
-from tiny import CHATS, build, save_llm, sound
+from tiny import CHATS, CPU, build, save_llm, sound
 from torch import nn
 
 import steermoe
 from steermoe import SteerMoEError
 from steermoe.model.int8 import Int8Linear
-from steermoe.model.llm import LLM
+from steermoe.model.network import Network
 from steermoe.model.placement import choose_placement
+from steermoe.recognition.answers import answer
 from steermoe.store import save_network
 
 
@@ -49,14 +52,13 @@ def test_a_row_is_the_same_in_any_batch_and_none_or_zeros_do_no_harm(linear):
 
 
 @pytest.mark.parametrize("kind", CHATS)
-def test_the_llm_scores_in_int8_and_writes_with_its_own_weights(kind, whisper, tmp_path):
-    stock = build(whisper, save_llm(tmp_path, kind)).llm
-    prompt, beam = stock.chat.around("Transcribe.", None), [stock.chat.target(text) for text in ("to be", "two bees")]
-    wanted, written = stock.score([prompt], [beam])[0], stock.write([prompt], [12])
-    tuned = LLM(stock.model, stock.chat.tokenizer, int8=True)
-    found = tuned.score([prompt], [beam])[0]
+def test_the_llm_scores_in_int8_and_answers_with_its_own_weights(kind, whisper, tmp_path):
+    exact = build(whisper, save_llm(tmp_path, kind))
+    tuned = Network(exact.config, replace(CPU, int8=True))
+    prompt, beam = exact.llm.chat.around("Go.", None), [exact.llm.chat.target(text) for text in ("to be", "two bees")]
+    wanted, found = (network.scribe.score([prompt], [beam])[0] for network in (exact, tuned))
     assert found != wanted and found == pytest.approx(wanted, rel=0.03)
-    assert tuned.write([prompt], [12]) == written
+    assert answer(tuned, [prompt], 12) == answer(exact, [prompt], 12)
 
 
 @pytest.mark.parametrize("shape", [{}, {"lora": 2, "llm_lora": 2}])

@@ -6,8 +6,6 @@ both sides are first mixed by a Hadamard matrix, which spreads a channel over it
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import reduce
 
 import torch
@@ -45,27 +43,10 @@ class Int8Linear(nn.Module):
         return outputs.to(inputs.dtype).unflatten(0, inputs.shape[:-1])
 
 
-class Int8Twins:
-    """An int8 twin for each of a model's frozen linear layers."""
-
-    def __init__(self, model: nn.Module) -> None:
-        self._model = model
-        self._idle: dict[str, nn.Module] = {
-            name: Int8Linear(layer)
-            for name, layer in model.named_modules()
-            if type(layer) is nn.Linear and not layer.weight.requires_grad
-        }
-
-    def swap(self) -> None:
-        """Put the twins in the place of the layers, or the layers back."""
-        for name, idle in self._idle.items():
-            self._idle[name] = self._model.get_submodule(name)
-            self._model.set_submodule(name, idle)
-
-    @contextmanager
-    def swapped(self) -> Iterator[None]:
-        self.swap()
-        try:
-            yield
-        finally:
-            self.swap()
+def quantize(model: nn.Module) -> None:
+    """Replace the linear layers that are frozen."""
+    for name in [name for name, _ in model.named_modules()]:
+        if type(layer := model.get_submodule(name)) is nn.Linear and not layer.weight.requires_grad:
+            model.set_submodule(name, Int8Linear(layer))
+    for parameter in model.parameters():
+        parameter.data = parameter.data.clone()  # a view of the weights file would keep all of it in memory

@@ -18,7 +18,6 @@ from transformers.cache_utils import DynamicLayer
 
 from steermoe.model.attention import CrossAttention
 from steermoe.model.encoder import Forced, length_mask
-from steermoe.model.int8 import Int8Twins
 from steermoe.model.lora import LoRA
 from steermoe.model.prompts import Chat, Prompt
 from steermoe.model.search import Beam, Hypothesis, Sampling, finish, searching
@@ -26,9 +25,8 @@ from steermoe.model.tree import Tree, tree_mask
 
 
 class LLM:
-    def __init__(self, model: Any, tokenizer: Any, attention: CrossAttention | None = None, int8: bool = False) -> None:
-        """With `int8` it scores in int8. What it writes always comes from its own weights."""
-        self.model, self.attention, self.int8 = model, attention, int8
+    def __init__(self, model: Any, tokenizer: Any, attention: CrossAttention | None = None) -> None:
+        self.model, self.attention = model, attention
         self.chat = Chat(tokenizer)
         self.layers = nn.ModuleList(part for part in model.modules() if isinstance(part, GradientCheckpointingLayer))
         self.lora: LoRA | None = None
@@ -67,20 +65,6 @@ class LLM:
             tokens = torch.tensor([self.chat.opening], device=self.model.device)
             _, cache = self._forward(None, input_ids=tokens, use_cache=True, logits_to_keep=1)
         return cache if cache is not None and all(type(layer) is DynamicLayer for layer in cache.layers) else None
-
-    @cached_property
-    def _twins(self) -> Int8Twins:
-        return Int8Twins(self.model)
-
-    def _tuned(self) -> ExitStack:
-        """For one pass in int8. In bfloat16, attention by plain products is then the quicker too."""
-        tuned = ExitStack()
-        if self.int8:
-            tuned.enter_context(self._twins.swapped())
-        if self.int8 and self.model.dtype == torch.bfloat16:
-            tuned.callback(self.model.set_attn_implementation, self.model.config._attn_implementation)
-            self.model.set_attn_implementation("eager")
-        return tuned
 
     def _skip_opening(self, prompts: Sequence[Prompt]) -> tuple[Sequence[Prompt], Cache | None]:
         """The prompts without what they all begin with, and the state after it."""
@@ -134,12 +118,11 @@ class LLM:
     def score(self, prompts: Sequence[Prompt], beams: Sequence[Sequence[list[int]]]) -> list[list[float]]:
         """The log-probability of each target in each prompt's beam."""
         targets = [target for beam in beams for target in beam]
-        rows = prompts, beams
         if self._opening is None:
             repeated = [prompt for prompt, beam in zip(prompts, beams, strict=True) for _ in beam]
-            rows = repeated, [[target] for target in targets]
-        with self._tuned():
-            forced = self.force(*rows)
+            forced = self.force(repeated, [[target] for target in targets])
+        else:
+            forced = self.force(prompts, beams)
         costs = F.cross_entropy(forced.logits, forced.targets, reduction="none").cpu()
         scores = (-row.sum().item() for row in costs.split([len(target) for target in targets]))
         return [list(islice(scores, len(beam))) for beam in beams]

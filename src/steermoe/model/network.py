@@ -21,7 +21,7 @@ from steermoe.model.conformer import Parakeet, W2vBert
 from steermoe.model.context import Context, by_attention, in_prompt
 from steermoe.model.encoder import Encoded, Encoder, Head, length_mask
 from steermoe.model.hub import frozen, pretrained
-from steermoe.model.int8 import Int8Twins
+from steermoe.model.int8 import quantize
 from steermoe.model.language import LanguageProbe
 from steermoe.model.llm import LLM
 from steermoe.model.lora import LoRA
@@ -50,7 +50,7 @@ class Network:
         if shape.lora:
             self.aligner.lora = LoRA(self.encoder.blocks, shape.lora)
         if placement.int8 and kind == "whisper":
-            Int8Twins(self.encoder.model).swap()
+            quantize(self.encoder.model)
         if shape.attention and llm_width:
             self.aligner.attention = CrossAttention(shape.attention, llm_width)
         if shape.llm_lora:
@@ -64,12 +64,26 @@ class Network:
 
     @cached_property
     def llm(self) -> LLM:
-        """Loaded on first use, so that a draft never pays for it."""
+        """With its own weights. Loaded on first use, so that a draft never pays for it."""
+        return self._load_llm()
+
+    @cached_property
+    def scribe(self) -> LLM:
+        """The LLM that transcripts are scored or written by: a copy in int8 where that is in use."""
+        if not self.placement.int8 or self.config.architecture.llm_lora:
+            return self.llm
+        scribe = self._load_llm()
+        quantize(scribe.model)
+        if self.placement.dtype == torch.bfloat16:
+            scribe.model.set_attn_implementation("eager")  # for the reason in kernels.py
+        return scribe
+
+    def _load_llm(self) -> LLM:
         base = self.config.architecture.llm
         if base is None:
             raise SteerMoEError(f"{self.config.architecture.encoder.id}: has no LLM, so it only transcribes")
         model = frozen(AutoModelForCausalLM, base, self.placement)
-        return LLM(model, pretrained(AutoTokenizer, base), self.aligner.attention, self.placement.int8)
+        return LLM(model, pretrained(AutoTokenizer, base), self.aligner.attention)
 
     @property
     def head(self) -> Head:
@@ -134,8 +148,8 @@ class Network:
         """What the LLM reads before a transcript. Cross-attention takes the context, unless it is to be `prompted`."""
         shape = self.config.architecture
         if shape.attention and not prompted:
-            return by_attention(self.llm, shape.instruction, audio, context, hears=shape.attention.audio > 0)
-        return in_prompt(self.llm, shape.instruction, audio, context, language)
+            return by_attention(self.scribe, shape.instruction, audio, context, hears=shape.attention.audio > 0)
+        return in_prompt(self.scribe, shape.instruction, audio, context, language)
 
     def pooled(self, encoded: Encoded) -> list[Tensor]:
         """Pool and norm: one (tokens, encoder width) tensor a clip."""

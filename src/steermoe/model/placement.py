@@ -16,7 +16,7 @@ class Placement:
     device: torch.device
     dtype: torch.dtype
     ranks: Ranks = field(default_factory=Ranks)
-    int8: bool = False  # for Whisper's linear layers and the LLM's scores; all else is in `dtype`
+    int8: bool = False  # for the linear layers of Whisper, and of the LLM when it transcribes; all else is `dtype`
 
     @property
     def batch_scale(self) -> float:

@@ -90,13 +90,13 @@ def llm_scores(network: Network, prompts: Sequence[Prompt], beams: Sequence[Sequ
     for prompt, beam in zip(prompts, beams, strict=True):
         # Within a running text, whether the reply ends here says nothing about the words.
         ending = None if prompt.lead is None else -1
-        targets = [network.llm.chat.target((prompt.lead or "") + found.text)[:ending] for found in beam]
+        targets = [network.scribe.chat.target((prompt.lead or "") + found.text)[:ending] for found in beam]
         columns = zip(*(target[:-1] for target in targets), strict=False)
         shared = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
         longer = replace(prompt, after=prompt.after + shared, replied=len(shared))
         rows.append((longer, [target[len(shared) :] for target in targets]))
     return map_batched(
-        lambda batch: network.llm.score([row[0] for row in batch], [row[1] for row in batch]),
+        lambda batch: network.scribe.score([row[0] for row in batch], [row[1] for row in batch]),
         rows,
         [len(prompt) + sum(map(len, targets)) for prompt, targets in rows],
         BATCH_TOKENS * network.placement.batch_scale,

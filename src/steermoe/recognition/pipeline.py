@@ -42,6 +42,8 @@ def settled(network: Network, options: DecodeOptions) -> DecodeOptions:
 def first_pass(network: Network, turns: Sequence[Turn], options: DecodeOptions) -> list[list[Heard]]:
     """For each turn its parts, of which there are several only where it changes language."""
     clips = [clip for turn in turns for clip in turn.clips]
+    if options.decode != "draft" and len(clips) > 1:
+        network.scribe  # noqa: B018  loading takes memory for a moment, which would come on top of the batches'
     found = iter(in_batches(network, lambda batch: _hear(network, batch, options), clips))
 
     def side(listed: Sequence[Neighbour | Turn]) -> tuple[Neighbour, ...]:
@@ -85,7 +87,7 @@ def _hear(network: Network, turns: list[Turn], options: DecodeOptions) -> list[l
 
 def write(network: Network, turns: Sequence[Turn], prompts: Sequence[Prompt], beam: int) -> list[Hypothesis]:
     def work(batch: list[int]) -> list[Hypothesis]:
-        return network.llm.write([prompts[i] for i in batch], [token_budget(turns[i].seconds) for i in batch], beam)
+        return network.scribe.write([prompts[i] for i in batch], [token_budget(turns[i].seconds) for i in batch], beam)
 
     return map_batched(work, range(len(turns)), [*map(len, prompts)], WRITING_TOKENS * network.placement.batch_scale)
 

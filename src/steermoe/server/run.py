@@ -83,7 +83,7 @@ def serve(
     network = load()
     app = create_app(network, options, key, limits)
     if network.config.architecture.llm:
-        network.llm  # noqa: B018  loaded now, so that a healthy server is a ready one
+        network.llm, network.scribe  # noqa: B018  loaded now, so that a healthy server is a ready one
     with naming(f"{host}, port {port}"), socket.create_server(address[:2], family=family) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         log.info("serving on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs itself, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import json
 import logging
@@ -284,10 +286,17 @@ class _Notes(logging.Handler):
         console.print(record.getMessage())
 
 
+def _tune_process() -> None:
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages; torch reads this as it is imported
+    # torch and transformers are half a million objects, which the collector would walk often, and at the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # transcripts are in any script, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages; torch reads this as it is imported
+    _tune_process()
     log.handlers, log.propagate = [_Notes()], False
     log.setLevel(logging.INFO)
     try:

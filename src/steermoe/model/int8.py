@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 LARGEST = 127
 MIXED = 32  # channels
-CACHED_ROWS = 512  # of a weight matrix, as many as stay in a CPU's cache
+CACHED_ROWS = 512  # as many as stay in a CPU's cache
 
 
 def hadamard(size: int) -> Tensor:
@@ -29,18 +29,19 @@ class Int8Linear(nn.Module):
         self.weight, self.scales = weight.T, scales.T / len(self.mixer)
         self.bias = None if linear.bias is None else linear.bias.float()
 
-    def _quantize(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """(..., width) -> (rows, width) in int8, and the (rows, 1) scales that bring it back."""
-        mixed = (values.reshape(-1, len(self.mixer)) @ self.mixer).view(-1, values.shape[-1]).float()
+    def _quantize(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """(rows, width) -> the same in int8, and the (rows, 1) scales that bring it back."""
+        mixed = (rows.reshape(-1, len(self.mixer)) @ self.mixer).view(rows.shape).float()
         scales = mixed.amax(1, keepdim=True).maximum(-mixed.amin(1, keepdim=True)).clamp_(min=1e-12) / LARGEST
         return mixed.mul_(scales.reciprocal()).round_().to(torch.int8), scales
 
     def forward(self, inputs: Tensor) -> Tensor:
-        rows, scales = self._quantize(inputs)
-        outputs = torch._int_mm(rows, self.weight).float().mul_(scales).mul_(self.scales)
-        if self.bias is not None:
-            outputs += self.bias
-        return outputs.to(inputs.dtype).unflatten(0, inputs.shape[:-1])
+        outputs = inputs.new_empty(*inputs.shape[:-1], self.weight.shape[1])
+        for rows, place in zip(*(side.flatten(0, -2).split(CACHED_ROWS) for side in (inputs, outputs)), strict=True):
+            quantized, scales = self._quantize(rows)
+            product = torch._int_mm(quantized, self.weight).float().mul_(scales).mul_(self.scales)
+            place.copy_(product if self.bias is None else product.add_(self.bias))
+        return outputs
 
 
 def quantize(model: nn.Module) -> None:

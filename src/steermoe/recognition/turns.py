@@ -20,7 +20,7 @@ from steermoe.model.search import Hypothesis
 R = TypeVar("R")
 Other = TypeVar("Other")  # whatever else is in a stream of turns, such as errors; it keeps its place
 
-BATCH_SECONDS = 240.0
+BATCH_SECONDS = 160.0
 SHORTEST_SECONDS = 5.0  # the decoder's state costs as much as this, however short the clip
 WINDOW_BATCHES = 4  # turns are read this far ahead, so that like lengths can meet
 

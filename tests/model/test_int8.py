@@ -30,7 +30,7 @@ def test_it_is_close_to_the_layer_at_any_width(width, dtype):
     torch.manual_seed(0)
     layer, inputs = nn.Linear(width, 9).requires_grad_(False), torch.randn(2, 5, width)
     wanted = layer(inputs)
-    found = Int8Linear(layer.to(dtype))(inputs.to(dtype))
+    found = Int8Linear(layer, dtype)(inputs.to(dtype))
     assert found.dtype == dtype and error(found, wanted) < 0.02
 
 
@@ -38,14 +38,14 @@ def test_a_huge_channel_does_not_drown_the_others(linear):
     inputs = torch.randn(20, 256)
     inputs[:, 3], linear.weight[:, 3] = 100, 0
     quiet = inputs.index_fill(1, torch.tensor(3), 0)
-    twin = Int8Linear(linear)
+    twin = Int8Linear(linear, torch.float32)
     # What the channel adds through the rounded weights is the same in every row.
     offset = twin(inputs - quiet) - linear.bias
     assert error(twin(inputs) - offset, linear(inputs)) < 0.1  # one step of a plain scale is 0.79, which gives 0.23
 
 
 def test_a_row_is_the_same_in_any_batch_and_none_or_zeros_do_no_harm(linear):
-    twin, row = Int8Linear(linear), torch.randn(1, 256).mul(64).round()
+    twin, row = Int8Linear(linear, torch.float32), torch.randn(1, 256).mul(64).round()
     batch = twin(torch.cat([1000 * torch.randn(7, 256), row, torch.zeros(1, 256)]))
     assert torch.equal(batch[7:8], twin(row)) and torch.equal(batch[8], linear.bias)
     assert twin(row[:0]).shape == (0, 600)

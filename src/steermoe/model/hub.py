@@ -50,8 +50,8 @@ def pretrained(loader: Any, base: Base, **options: Any) -> Any:
 
 
 @torch.inference_mode(False)  # gradients must be able to pass through, wherever it is first needed
-def frozen(loader: Any, base: Base, placement: Placement) -> Any:
-    """Load weights that never train. Only safetensors are read, so nothing is unpickled."""
+def frozen(loader: Any, base: Base, placement: Placement, as_stored: bool = False) -> Any:
+    """Load weights that never train, in the placement's precision or `as_stored`. Nothing is unpickled."""
     if base.revision and Path(base.id).is_dir() and base.revision != _digest(Path(base.id)):
         raise SteerMoEError(
             f"{base.id}: holds other weights than the aligner was trained for; "
@@ -63,5 +63,5 @@ def frozen(loader: Any, base: Base, placement: Placement) -> Any:
         if loader is AutoModelForSpeechSeq2Seq:
             model.generation_config = pretrained(GenerationConfig, base)
     else:
-        model = pretrained(loader, base, dtype=placement.dtype, use_safetensors=True)
+        model = pretrained(loader, base, dtype="auto" if as_stored else placement.dtype, use_safetensors=True)
     return model.requires_grad_(False).eval().to(placement.device)

@@ -22,12 +22,16 @@ def hadamard(size: int) -> Tensor:
 
 
 class Int8Linear(nn.Module):
-    def __init__(self, linear: nn.Linear) -> None:
+    def __init__(self, linear: nn.Linear, dtype: torch.dtype) -> None:
+        """`dtype` is that of its inputs."""
         super().__init__()
-        self.mixer = hadamard(math.gcd(MIXED, linear.in_features)).to(linear.weight)
-        weight, scales = map(torch.cat, zip(*map(self._quantize, linear.weight.split(CACHED_ROWS)), strict=True))
+        self.mixer = hadamard(math.gcd(MIXED, linear.in_features)).to(dtype)
+        weight, scales = torch.empty_like(linear.weight, dtype=torch.int8), torch.empty(linear.out_features, 1)
+        for start in range(0, len(weight), CACHED_ROWS):
+            rows = slice(start, start + CACHED_ROWS)
+            weight[rows], scales[rows] = self._quantize(linear.weight[rows].to(dtype))
         self.weight, self.scales = weight.T, scales.T / len(self.mixer)
-        self.bias = None if linear.bias is None else linear.bias.float()
+        self.bias = None if linear.bias is None else linear.bias.to(torch.float32, copy=True)
 
     def _quantize(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """(rows, width) -> the same in int8, and the (rows, 1) scales that bring it back."""
@@ -35,6 +39,7 @@ class Int8Linear(nn.Module):
         scales = mixed.amax(1, keepdim=True).maximum(-mixed.amin(1, keepdim=True)).clamp_(min=1e-12) / LARGEST
         return mixed.mul_(scales.reciprocal()).round_().to(torch.int8), scales
 
+    @torch.no_grad()
     def forward(self, inputs: Tensor) -> Tensor:
         outputs = inputs.new_empty(*inputs.shape[:-1], self.weight.shape[1])
         for rows, place in zip(*(side.flatten(0, -2).split(CACHED_ROWS) for side in (inputs, outputs)), strict=True):
@@ -44,10 +49,11 @@ class Int8Linear(nn.Module):
         return outputs
 
 
-def quantize(model: nn.Module) -> None:
-    """Replace the linear layers that are frozen."""
+def quantize(model: nn.Module, dtype: torch.dtype) -> None:
+    """Replace the frozen linear layers, and bring the other frozen weights to `dtype`."""
     for name in [name for name, _ in model.named_modules()]:
         if type(layer := model.get_submodule(name)) is nn.Linear and not layer.weight.requires_grad:
-            model.set_submodule(name, Int8Linear(layer))
+            model.set_submodule(name, Int8Linear(layer, dtype))
     for parameter in model.parameters():
-        parameter.data = parameter.data.clone()  # a view of the weights file would keep all of it in memory
+        if not parameter.requires_grad:  # a copy, since a view of the weights file would keep all of it in memory
+            parameter.data = parameter.data.to(dtype, copy=True)

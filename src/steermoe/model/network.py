@@ -50,7 +50,7 @@ class Network:
         if shape.lora:
             self.aligner.lora = LoRA(self.encoder.blocks, shape.lora)
         if placement.int8 and kind == "whisper":
-            quantize(self.encoder.model)
+            quantize(self.encoder.model, placement.dtype)
         if shape.attention and llm_width:
             self.aligner.attention = CrossAttention(shape.attention, llm_width)
         if shape.llm_lora:
@@ -73,7 +73,7 @@ class Network:
         if not self.placement.int8 or self.config.architecture.llm_lora:
             return self.llm
         scribe = self._load_llm()
-        quantize(scribe.model)
+        quantize(scribe.model, self.placement.dtype)
         if self.placement.dtype == torch.bfloat16:
             scribe.model.set_attn_implementation("eager")  # for the reason in kernels.py
         return scribe

@@ -38,7 +38,7 @@ AttentionInterface.register("steermoe", _attention)
 
 class WhisperEncoder:
     def __init__(self, base: Base, placement: Placement) -> None:
-        self.model = frozen(AutoModelForSpeechSeq2Seq, base, placement)
+        self.model = frozen(AutoModelForSpeechSeq2Seq, base, placement, as_stored=placement.int8)
         self.head = WhisperHead(self.model, pretrained(AutoTokenizer, base))
         config = self.model.config
         self.width: int = config.d_model

@@ -1,4 +1,4 @@
-"""Two baselines in plain transformers, for `speed.py`: the paper's implementation as published, and a competent one."""
+"""Two baselines in plain transformers, for `steps.py`: the paper's implementation as published, and a competent one."""
 
 import torch
 from torch import nn

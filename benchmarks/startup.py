@@ -16,7 +16,7 @@ from steermoe.model.placement import Placement
 from steermoe.training.build import build_network
 from steermoe.training.corpus import read_corpus
 from steermoe.training.examples import Planner
-from steermoe.training.recipe import read_recipe
+from steermoe.training.recipe_files import read_recipe
 
 ROWS = 1_000_000
 SAMPLE = Path(__file__).parents[1] / "samples/meeting.opus"

@@ -2,9 +2,10 @@
 
     python benchmarks/steps.py librispeech/train.jsonl published
     python benchmarks/steps.py librispeech/train.jsonl competent --device cuda --batch 8 --decode 1 64 \\
-        --encoder openai/whisper-large-v3 --llm Qwen/Qwen2.5-7B-Instruct
+        --encoder openai/whisper-large-v3 --llm Qwen/Qwen2.5-7B-Instruct --random
 
-Every answer is forced to the same length.
+Every answer is forced to the same length. `--random` fetches no weights, and uses random ones of the same shapes.
+On a GPU it also prints the peak memory of steermoe alone, which `--accumulate` and `--checkpointing` lower.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from functools import partial
 
 import torch
 from baselines import Baseline
+from transformers import AutoConfig, GenerationConfig, PreTrainedModel
 
 from steermoe.data.manifest import read_manifest
 from steermoe.model.config import Architecture, ModelConfig
@@ -39,6 +41,16 @@ def timed(work: Callable[[], object], repeats: int) -> float:
     return min(times)
 
 
+def use_random_weights(device: str) -> None:
+    def build(cls: type[PreTrainedModel], name: str, dtype: torch.dtype, **_: object) -> PreTrainedModel:
+        with torch.device(device):
+            model = cls._from_config(AutoConfig.from_pretrained(name), dtype=dtype)
+        model.generation_config = GenerationConfig.from_pretrained(name)
+        return model
+
+    PreTrainedModel.from_pretrained = classmethod(build)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("manifest")
@@ -50,16 +62,22 @@ if __name__ == "__main__":
     parser.add_argument("--batch", type=int, default=4)
     parser.add_argument("--decode", type=int, nargs="*", default=[], help="batch sizes")
     parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--random", action="store_true")
+    parser.add_argument("--accumulate", type=int, default=1)
+    parser.add_argument("--checkpointing", action="store_true")
     given = parser.parse_args()
+    if given.random:
+        use_random_weights(given.device)
     rows = read_manifest(given.manifest)[: max([given.batch, *given.decode])]
     clips, texts = [row.read(30) for row in rows], [(row.text or "").lower() for row in rows]
-    placement = choose_placement(given.device, given.dtype)
+    placement = choose_placement(given.device, given.dtype, training=True)
     ours = Network(
         ModelConfig(architecture=Architecture(encoder=given.encoder, llm=given.llm, instruction="Transcribe.")),
         placement,
     )
-    theirs = Baseline(given.encoder, given.llm, given.device, placement.dtype, given.baseline == "published")
     ours.llm.stops = set()
+    if given.checkpointing:
+        ours.recompute_activations(llm=True)
 
     @torch.inference_mode()
     def write(count: int) -> None:
@@ -69,7 +87,11 @@ if __name__ == "__main__":
         ours.llm.write(prompts, [TOKENS] * count, stop_loops=False)
 
     batch = [Example(clip, text, "en", None, None) for clip, text in zip(clips, texts, strict=True)][: given.batch]
-    updater = Updater(ours, Stage(losses=Losses(llm=1)), None, Run())
+    updater = Updater(ours, Stage(losses=Losses(llm=1)), None, Run(accumulate=given.accumulate))
+    updater.step(batch, 1)
+    if placement.device.type == "cuda":
+        print(f"a step's peak memory: {torch.cuda.max_memory_allocated() / 1e9:.1f} GB")
+    theirs = Baseline(given.encoder, given.llm, given.device, placement.dtype, given.baseline == "published")
     works = {
         f"a step on {given.batch} clips": (
             partial(updater.step, batch, 1),

@@ -12,7 +12,7 @@ from steermoe.recognition.answers import prompts_about
 from steermoe.recognition.recordings import Recording
 from steermoe.store import WEIGHTS, find_model, read_tensors, save_network
 from steermoe.training import loop, run, updates
-from steermoe.training.recipe import read_recipe
+from steermoe.training.recipe_files import read_recipe
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from transformers import AutoModelForSpeechSeq2Seq, WhisperConfig
 
 import steermoe
 from steermoe.model.lora import LoRA
-from steermoe.training.recipe import SHIPPED, read_recipe
+from steermoe.training.recipe_files import SHIPPED, read_recipe
 
 
 @pytest.fixture(scope="module")

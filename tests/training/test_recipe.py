@@ -1,7 +1,7 @@
 import pytest
 
 from steermoe import SteerMoEError
-from steermoe.training.recipe import SHIPPED, read_recipe
+from steermoe.training.recipe_files import SHIPPED, read_recipe
 
 
 @pytest.mark.parametrize("name", [path.stem for path in SHIPPED.glob("*.yaml")])

@@ -39,7 +39,7 @@ def read_header(path: str, content: bytes | BinaryIO | None = None) -> Header:
                     ticks = ticks or sum(packet.duration or 0 for packet in media.demux(stream))
                     if not ticks:
                         raise ValueError("has no samples")
-                    return Header(float(ticks * (stream.time_base or 0)), stream.layout.nb_channels)
+                    return Header(float(ticks * (stream.time_base or 0)), stream.cctx.layout.nb_channels)
         except av.FFmpegError as error:
             raise SteerMoEError(f"{path}: is not audio, or is damaged or cut off ({error.strerror})") from error
         except ValueError as error:

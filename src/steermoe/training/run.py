@@ -31,7 +31,8 @@ from steermoe.training.engines import check_engine
 from steermoe.training.fit import fit_decoding
 from steermoe.training.languages import fit_languages
 from steermoe.training.loop import Trainer
-from steermoe.training.recipe import Recipe, read_recipe
+from steermoe.training.recipe import Recipe
+from steermoe.training.recipe_files import read_recipe
 from steermoe.training.tracking import check_trackers, tracking
 
 MARK = ".steermoe-run"  # tells a run's folder, whose files may be replaced, from a user's own

@@ -1,9 +1,11 @@
+import shutil
 from dataclasses import replace
 
 import pytest
 import torch
 from tiny import CHATS, CPU, build, save_llm, sound
 from torch import nn
+from transformers import AutoConfig, AutoModelForCausalLM
 
 import steermoe
 from steermoe import SteerMoEError
@@ -59,6 +61,14 @@ def test_the_llm_scores_in_int8_and_answers_with_its_own_weights(kind, whisper, 
     wanted, found = (network.scribe.score([prompt], [beam])[0] for network in (exact, tuned))
     assert found != wanted and found == pytest.approx(wanted, rel=0.03)
     assert answer(tuned, [prompt], 12) == answer(exact, [prompt], 12)
+
+
+def test_an_llm_that_reads_its_own_weights_keeps_them(whisper, llm, tmp_path):
+    shutil.copytree(llm, tmp_path / "mamba")
+    sizes = {"vocab_size": 300, "hidden_size": 16, "num_hidden_layers": 1, "state_size": 4}
+    AutoModelForCausalLM.from_config(AutoConfig.for_model("falcon_mamba", **sizes)).save_pretrained(tmp_path / "mamba")
+    tuned = Network(build(whisper, str(tmp_path / "mamba")).config, replace(CPU, int8=True))
+    assert tuned.scribe is tuned.llm
 
 
 @pytest.mark.parametrize("shape", [{}, {"lora": 2, "llm_lora": 2}])

@@ -7,7 +7,7 @@ from tiny import encode, sound, weights, write_lines
 
 import steermoe
 from steermoe.model.context import Context, Neighbour
-from steermoe.model.language import LanguageProbe
+from steermoe.model.language import LanguageProbe, among
 from steermoe.options import DecodeOptions
 from steermoe.recognition.neighbours import Placed
 from steermoe.recognition.pipeline import first_pass, second_pass, segments
@@ -29,6 +29,15 @@ def test_the_probe_settles_only_what_the_head_leaves_open(head, wanted):
     probe.fit([mean + torch.randn(40, 32) for mean in means])
     revised = probe(means[1:2], torch.tensor([head]).log(), [0, 1, 2])
     assert revised.argmax() == wanted
+
+
+def test_the_probe_hands_no_language_the_share_of_one_that_was_ruled_out():
+    torch.manual_seed(0)
+    means, probe = torch.randn(2, 32), LanguageProbe(2, 32)
+    probe.fit([mean + torch.randn(40, 32) for mean in means])
+    head = torch.tensor([0.6, 0.001, 0.399]).log().expand(2, 1, 3)
+    logprobs = among(head, ["en", "de", "nl"], [("nl", "de"), ("nl",)])[:, 0]
+    assert probe(means[[1, 1]], logprobs, [0, 1]).argmax(1).tolist() == [2, 2]
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,10 @@ class Joint(Settings):
     text: float = Field(default=0.0, ge=0)
     audio: float = Field(default=0.0, ge=0)
 
+    @property
+    def weight(self) -> float:
+        return self.text if self.evidence == "text" else self.audio
+
 
 class ModelConfig(Settings):
     format: int = FORMAT

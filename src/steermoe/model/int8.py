@@ -30,7 +30,8 @@ class Int8Linear(nn.Module):
         for start in range(0, len(weight), CACHED_ROWS):
             rows = slice(start, start + CACHED_ROWS)
             weight[rows], scales[rows] = self._quantize(linear.weight[rows].to(dtype))
-        self.weight, self.scales = weight.T, scales.T / len(self.mixer)
+        # Not named `weight`, so that a model which reads that itself fails instead of getting integers.
+        self.integers, self.scales = weight.T, scales.T / len(self.mixer)
         self.bias = None if linear.bias is None else linear.bias.to(torch.float32, copy=True)
 
     def _quantize(self, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,10 +42,10 @@ class Int8Linear(nn.Module):
 
     @torch.no_grad()
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs = inputs.new_empty(*inputs.shape[:-1], self.weight.shape[1])
+        outputs = inputs.new_empty(*inputs.shape[:-1], self.integers.shape[1])
         for rows, place in zip(*(side.flatten(0, -2).split(CACHED_ROWS) for side in (inputs, outputs)), strict=True):
             quantized, scales = self._quantize(rows)
-            product = torch._int_mm(quantized, self.weight).float().mul_(scales).mul_(self.scales)
+            product = torch._int_mm(quantized, self.integers).float().mul_(scales).mul_(self.scales)
             place.copy_(product if self.bias is None else product.add_(self.bias))
         return outputs
 

@@ -4,7 +4,7 @@ It is a linear discriminant on the clip's mean frame, fitted in closed form. It 
 training data, so it mostly shares out what the head gave to those, and takes little from any other.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +14,13 @@ SURE = 0.9  # a probability at which the head's choice stands
 SHRINKAGE = 0.6  # of the covariance, towards its diagonal
 SHARING = 20.0  # nats for each unit of likeness, among the known languages
 TAKING, ALIKE = 15.0, 0.1  # nats for each unit of likeness above the second figure, against all languages
+RULED_OUT = -1e4  # finite, so that a softmax over nothing else stays a number
+
+
+def among(logprobs: Tensor, codes: Collection[str], languages: Sequence[Sequence[str]]) -> Tensor:
+    """(clips, parts, codes): the same among each clip's `languages` (empty: any)."""
+    allowed = torch.tensor([[not own or code in own for code in codes] for own in languages], device=logprobs.device)
+    return logprobs.masked_fill(~allowed[:, None], RULED_OUT).log_softmax(-1)
 
 
 class LanguageProbe(nn.Module):

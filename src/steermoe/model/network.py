@@ -22,7 +22,7 @@ from steermoe.model.context import Context, by_attention, in_prompt
 from steermoe.model.encoder import Encoded, Encoder, Head, length_mask
 from steermoe.model.hub import frozen, pretrained
 from steermoe.model.int8 import quantize
-from steermoe.model.language import LanguageProbe
+from steermoe.model.language import LanguageProbe, among
 from steermoe.model.llm import LLM
 from steermoe.model.lora import LoRA
 from steermoe.model.placement import Placement
@@ -76,6 +76,10 @@ class Network:
         quantize(scribe.model, self.placement.dtype)
         if self.placement.dtype == torch.bfloat16:
             scribe.model.set_attn_implementation("eager")  # for the reason in kernels.py
+        try:
+            scribe.model(torch.tensor([[scribe.chat.end]]), use_cache=False)
+        except AttributeError:  # such as Mamba, which reads its layers' weights instead of calling them
+            return self.llm
         return scribe
 
     def _load_llm(self) -> LLM:
@@ -134,9 +138,10 @@ class Network:
         own = length_mask([max(1, int(s * self.encoder.frame_rate)) for s in encoded.seconds], encoded.hidden)
         return pool(self.encoder.norm(encoded.hidden).float(), own & encoded.mask, own.shape[1], "average")[:, 0]
 
-    def language_logprobs(self, encoded: Encoded) -> Tensor:
-        """(clips, the head's languages)"""
-        logprobs = self.head.language_logprobs(encoded, encoded.mask[:, None])[:, 0]
+    def language_logprobs(self, encoded: Encoded, languages: Sequence[Sequence[str]]) -> Tensor:
+        """(clips, the head's languages), among each clip's `languages` (empty: any)."""
+        logprobs = self.head.language_logprobs(encoded, encoded.mask[:, None])
+        logprobs = among(logprobs, self.head.languages, languages)[:, 0]
         if self.aligner.language is None:
             return logprobs
         known = [*map(list(self.head.languages).index, self.config.languages)]

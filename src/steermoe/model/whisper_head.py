@@ -109,6 +109,7 @@ class WhisperHead:
         if getattr(generation, "is_multilingual", False):
             self.languages = {tag.strip("<|>"): token for tag, token in generation.lang_to_id.items()}
             self.task = [generation.task_to_id["transcribe"], no_timestamps]
+        self.tags = model.proj_out.weight[list(self.languages.values())]  # their rows of the output layer
         self.max_tokens: int = model.config.max_target_positions - 2 - len(self.task)
         layers, heads = model.config.decoder_layers, model.config.decoder_attention_heads
         self.aligning = getattr(generation, "alignment_heads", None) or [
@@ -176,8 +177,12 @@ class WhisperHead:
         state = _Decoding(self.model, encoded)
         state.audio_mask = heard[:, None]
         start = torch.full((heard.shape[0] * heard.shape[1], 1), self.start, device=heard.device)
-        tags = state.decoder.embed_tokens.weight[list(self.languages.values())]
-        return F.linear(state.read(start), tags).float().log_softmax(-1).view(*heard.shape[:2], -1)
+        return (
+            F.linear(state.read(start), self.tags.to(self.model.dtype))
+            .float()
+            .log_softmax(-1)
+            .view(*heard.shape[:2], -1)
+        )
 
     def _read(self, state: _Decoding, texts: Sequence[str], languages: Sequence[str | None]) -> tuple[Tensor, ...]:
         """The states (texts, positions, width), and the token that each is to predict, or -1."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import torch
-from torch import Tensor
 
 from steermoe.model.encoder import Encoded
 from steermoe.model.network import Network
@@ -16,22 +16,17 @@ SURE = 0.85  # the probability at which a turn's own sound settles it
 STRANGER = 0.03  # what a language that no neighbour speaks counts for, beside one that all do
 
 
-def among_allowed(network: Network, turns: Sequence[Turn], logprobs: Tensor) -> Tensor:
-    """(turns, parts, languages): probabilities among each turn's own languages."""
-    allowed = [[not turn.languages or code in turn.languages for code in network.head.languages] for turn in turns]
-    return logprobs.cpu().masked_fill(~torch.tensor(allowed)[:, None], -torch.inf).softmax(-1)
-
-
 def identify(network: Network, turns: Sequence[Turn], encoded: Encoded) -> list[dict[str, float]]:
     """For each turn, the probability of each language that it may be in."""
     if network.encoder.head is None or all(len(turn.languages) == 1 for turn in turns):
         return [dict.fromkeys(turn.languages, 1.0) if len(turn.languages) == 1 else {} for turn in turns]
     # Steering that was not trained through the head misleads it, so then the stock encoder listens.
     heard = [encoded] if "draft" in network.config.skills else (network.encode_stock([t.samples]) for t in turns)
-    logprobs = torch.cat([network.language_logprobs(clips) for clips in heard])
+    allowed = (turn.languages for turn in turns)
+    logprobs = torch.cat([network.language_logprobs(clips, [*islice(allowed, len(clips.frames))]) for clips in heard])
     return [
         {code: chance for code, chance in zip(network.head.languages, row, strict=True) if chance >= POSSIBLE}
-        for row in among_allowed(network, turns, logprobs[:, None])[:, 0].tolist()
+        for row in logprobs.exp().tolist()
     ]
 
 

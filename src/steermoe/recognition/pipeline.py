@@ -39,11 +39,17 @@ def settled(network: Network, options: DecodeOptions) -> DecodeOptions:
     return replace(options, decode=mode, context=options.context or (config.context if reads else "none"))
 
 
+def load_scribe(network: Network, options: DecodeOptions) -> None:
+    """Now, if these settled options will need it."""
+    if options.decode == "llm" or (options.decode == "joint" and network.config.joint.weight):
+        network.scribe  # noqa: B018
+
+
 def first_pass(network: Network, turns: Sequence[Turn], options: DecodeOptions) -> list[list[Heard]]:
     """For each turn its parts, of which there are several only where it changes language."""
     clips = [clip for turn in turns for clip in turn.clips]
-    if options.decode != "draft" and len(clips) > 1:
-        network.scribe  # noqa: B018  loading takes memory for a moment, which would come on top of the batches'
+    if len(clips) > 1:  # loading takes memory for a moment, which would come on top of the batches'
+        load_scribe(network, options)
     found = iter(in_batches(network, lambda batch: _hear(network, batch, options), clips))
 
     def side(listed: Sequence[Neighbour | Turn]) -> tuple[Neighbour, ...]:
@@ -96,7 +102,7 @@ def write(network: Network, turns: Sequence[Turn], prompts: Sequence[Prompt], be
 def second_pass(network: Network, placed: Sequence[Placed], options: DecodeOptions) -> list[Ballot]:
     if options.decode != "llm":
         joint, placed = network.config.joint, redrafted(network, placed, options.beam)
-        weight = getattr(joint, joint.evidence) if options.decode == "joint" else 0.0
+        weight = joint.weight if options.decode == "joint" else 0.0
         audio = [item.heard.audio if joint.evidence == "audio" else None for item in placed]
         return ballots(network, placed, biased_beams(network, placed), audio, weight)
     # A turn without words stays so: the LLM would make some of its context.
@@ -115,8 +121,8 @@ def second_pass(network: Network, placed: Sequence[Placed], options: DecodeOptio
 def segments(
     network: Network, placed: Sequence[Placed], cast: Sequence[Ballot], options: DecodeOptions
 ) -> list[Segment]:
-    chosen = [ballot.best for ballot in cast]
     heard = [replace(item.heard, language=ballot.language) for item, ballot in zip(placed, cast, strict=True)]
+    chosen = [ballot.best for ballot in cast]
     texts = [
         in_script(best.text, h.language, options.traditional, options.keywords)
         for h, best in zip(heard, chosen, strict=True)

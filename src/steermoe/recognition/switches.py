@@ -9,8 +9,9 @@ import torch
 from steermoe.data.audio import SAMPLE_RATE
 from steermoe.data.voice import loudness
 from steermoe.model.encoder import Encoded
+from steermoe.model.language import among
 from steermoe.model.network import Network
-from steermoe.recognition.languages import SURE, among_allowed, identify, likeliest
+from steermoe.recognition.languages import SURE, identify, likeliest
 from steermoe.recognition.turns import Turn
 
 STEP = 0.02  # seconds between two readings of loudness
@@ -42,7 +43,8 @@ def _suspected(network: Network, turns: Sequence[Turn], encoded: Encoded) -> lis
     cuts = torch.tensor([[*row, *[0.0] * (most - len(row))] for row in moments])[..., None]
     tail = time >= torch.tensor(encoded.seconds)[:, None, None] - STEP
     sides = torch.cat([(time <= cuts) | tail, time >= cuts], 1).to(encoded.hidden.device) & encoded.mask[:, None]
-    chances = among_allowed(network, turns, network.head.language_logprobs(encoded, sides))
+    logprobs = network.head.language_logprobs(encoded, sides)
+    chances = among(logprobs, network.head.languages, [turn.languages for turn in turns]).exp().cpu()
     best = chances.unflatten(1, (2, most)).max(-1)
     found: list[float | None] = []
     for row, (before, after), (first, second) in zip(moments, best.values, best.indices, strict=True):

@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from steermoe.errors import SteerMoEError, naming
 from steermoe.model.network import Network
 from steermoe.options import DecodeOptions, Limits
+from steermoe.recognition.pipeline import load_scribe, settled
 from steermoe.server.chat import completions
 from steermoe.server.engine import Engine
 from steermoe.server.guard import AUDIO, CHAT, Guard, is_loopback
@@ -83,7 +84,8 @@ def serve(
     network = load()
     app = create_app(network, options, key, limits)
     if network.config.architecture.llm:
-        network.llm, network.scribe  # noqa: B018  loaded now, so that a healthy server is a ready one
+        network.llm  # noqa: B018  loaded now, so that a healthy server is a ready one
+    load_scribe(network, settled(network, options))
     with naming(f"{host}, port {port}"), socket.create_server(address[:2], family=family) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         log.info("serving on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])

@@ -64,7 +64,7 @@ def fit_decoding(network: Network, rows: Sequence[Row], evidence: Evidence | Non
     network.config = best if _beats(rows, texts[part_name(best)], texts[part_name(choices[0])]) else choices[0]
     if network.config.decode != config.decode or wins:
         readings = read_by_default(network, rows, [ALONE])
-    main, alone = (_texts(readings, part, getattr(joint, joint.evidence)) for part in (MAIN, ALONE))
+    main, alone = (_texts(readings, part, joint.weight) for part in (MAIN, ALONE))
     if _beats(rows, alone, main):
         network.config, main = network.config.model_copy(update={"context": "none"}), alone
     return texts | {MAIN: main}

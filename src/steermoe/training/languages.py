@@ -20,17 +20,16 @@ def fit_languages(network: Network, spoken: Sequence[tuple[Row, str | None]], mo
     by_language = defaultdict(list)
     for row, language in random.Random(seed).sample(list(spoken), len(spoken)):
         by_language[language].append(row)
-    languages = [code for code in network.head.languages if len(by_language[code]) >= FEWEST]
-    if len(languages) < 2:
-        return
 
     def listen(turns: list[Turn]) -> list[Tensor]:
         return list(network.mean_frames(network.encode([turn.samples for turn in turns])))
 
-    def features(rows: Sequence[Row]) -> Tensor:
-        found = map_turns(network, listen, read_clips(network, rows, None))
-        return torch.stack([clip for clip in found if isinstance(clip, Tensor)])
-
-    network.aligner.language = LanguageProbe(len(languages), network.encoder.width)
-    network.aligner.language.fit([features(by_language[code][:most]) for code in languages])
-    network.config = network.config.model_copy(update={"languages": tuple(languages)})
+    features = {}
+    for code in network.head.languages:
+        heard = map_turns(network, listen, read_clips(network, by_language[code][: max(most, FEWEST)], None))
+        if len(own := [clip for clip in heard if isinstance(clip, Tensor)]) >= FEWEST:
+            features[code] = torch.stack(own)
+    if len(features) > 1:
+        network.aligner.language = LanguageProbe(len(features), network.encoder.width)
+        network.aligner.language.fit(list(features.values()))
+        network.config = network.config.model_copy(update={"languages": tuple(features)})

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -182,7 +183,8 @@ def _check_targets(recipe: Recipe, clips: Sequence[Clip]) -> None:
 
 def _fingerprint(network: Network, recipe: Recipe, clips: Sequence[Clip], held: Sequence[Clip]) -> bytes:
     """Of all that decides the weights. Files may move between a stop and a resume."""
-    settings = recipe.model_dump_json(exclude={"run": True, "model": True, "start": True, "data": {"train", "valid"}})
+    apart: dict[str, Any] = dict.fromkeys(["run", "model", "start", "language_probe"], True)
+    settings = recipe.model_dump_json(exclude=apart | {"data": {"train", "valid"}})
     digest = hashlib.sha256((settings + network.config.architecture.model_dump_json()).encode())
     if weights := start_weights(recipe):
         digest.update(weights.read_bytes())

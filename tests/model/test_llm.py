@@ -95,3 +95,12 @@ def test_writing_is_greedy_whatever_the_llms_own_config_says(ours, stock, path):
             tokens, do_sample=False, repetition_penalty=1.0, max_new_tokens=12, eos_token_id=list(ours.stops)
         )
         assert found.text == ours.chat.tokenizer.decode(greedy[0, tokens.shape[1] :], skip_special_tokens=True).strip()
+
+
+def test_the_output_layer_is_not_copied_for_each_row(network):
+    llm = network.llm
+    with torch.profiler.profile(record_shapes=True) as profile:
+        llm.write([llm.chat.prompt(text) for text in ("One?", "And two?")], [1, 1])
+    vocabulary = llm.model.config.vocab_size
+    products = [event for event in profile.events() if event.name in ("aten::mm", "aten::bmm")]
+    assert {event.name for event in products if vocabulary in event.input_shapes[1]} == {"aten::mm"}

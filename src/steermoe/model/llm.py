@@ -24,6 +24,11 @@ from steermoe.model.search import Beam, Hypothesis, Sampling, finish, searching
 from steermoe.model.tree import Tree, tree_mask
 
 
+def _unstrided(_: nn.Module, hidden: tuple[Tensor]) -> Tensor:
+    """Given a slice, such as each row's last position, torch would copy the whole output layer for each row."""
+    return hidden[0].clone(memory_format=torch.contiguous_format)
+
+
 class LLM:
     def __init__(self, model: Any, tokenizer: Any, attention: CrossAttention | None = None) -> None:
         self.model, self.attention = model, attention
@@ -34,6 +39,7 @@ class LLM:
         self.stops = {self.chat.end, *(ends if isinstance(ends, list) else [ends])} - {None}
         self.max_tokens: int = getattr(model.config.get_text_config(), "max_position_embeddings", 2**15)
         self.shares_opening = True  # not where a layer is run again, since it would add to the cache twice
+        model.get_output_embeddings().register_forward_pre_hook(_unstrided)
         # transformers renamed this argument within version 5.
         self._cache = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
 

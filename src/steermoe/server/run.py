@@ -5,6 +5,7 @@ import socket
 import time
 from collections.abc import Callable
 from importlib.resources import files
+from multiprocessing.pool import ThreadPool
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -81,11 +82,19 @@ def serve(
     with naming(f"{host}, port {port}"):
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         socket.create_server(address[:2], family=family).close()  # a port that is taken is found before the models load
-    network = load()
-    app = create_app(network, options, key, limits)
-    if network.config.architecture.llm:
-        network.llm  # noqa: B018  loaded now, so that a healthy server is a ready one
-    load_scribe(network, settled(network, options))
+
+    def prepare() -> Network:
+        """With all that requests need, so that a healthy server is a ready one."""
+        network = load()
+        if network.config.architecture.llm:
+            network.llm  # noqa: B018
+        load_scribe(network, settled(network, options))
+        return network
+
+    # A thread that has run torch keeps its OpenMP workers until it ends. With two such teams they stop spinning
+    # between operations, which about halves the speed of the one that works.
+    with ThreadPool(1) as thread:
+        app = create_app(thread.apply(prepare), options, key, limits)
     with naming(f"{host}, port {port}"), socket.create_server(address[:2], family=family) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         log.info("serving on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])

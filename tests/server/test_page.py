@@ -62,7 +62,9 @@ def test_markup_stays_text_changes_are_marked_and_a_phone_is_wide_enough(page, s
     assert page.evaluate("[window.hacked, document.documentElement.scrollWidth]") == [None, 340]
 
 
-def test_recording_and_a_bad_file(page, serve, network):
+def test_recording_and_a_bad_file(page, serve, network, monkeypatch):
+    original = engine.segments  # the microphone differs from run to run, and a random model may find no words in it
+    monkeypatch.setattr(engine, "segments", lambda *given: [replace(s, text="Words.") for s in original(*given)])
     page.goto(serve(network).url)
     page.get_by_role("button", name="Record").click()
     expect(page.get_by_role("status")).to_have_text("Recording…")

@@ -288,7 +288,7 @@ class _Notes(logging.Handler):
 
 def _tune_process() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages; torch reads this as it is imported
-    # torch and transformers are half a million objects, which the collector would walk often, and at the exit.
+    # torch and transformers make a great many objects, which the collector would walk often, and at the exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
 

@@ -177,12 +177,8 @@ class WhisperHead:
         state = _Decoding(self.model, encoded)
         state.audio_mask = heard[:, None]
         start = torch.full((heard.shape[0] * heard.shape[1], 1), self.start, device=heard.device)
-        return (
-            F.linear(state.read(start), self.tags.to(self.model.dtype))
-            .float()
-            .log_softmax(-1)
-            .view(*heard.shape[:2], -1)
-        )
+        logits = F.linear(state.read(start), self.tags.to(self.model.dtype))
+        return logits.float().log_softmax(-1).view(*heard.shape[:2], -1)
 
     def _read(self, state: _Decoding, texts: Sequence[str], languages: Sequence[str | None]) -> tuple[Tensor, ...]:
         """The states (texts, positions, width), and the token that each is to predict, or -1."""

@@ -39,9 +39,14 @@ def settled(network: Network, options: DecodeOptions) -> DecodeOptions:
     return replace(options, decode=mode, context=options.context or (config.context if reads else "none"))
 
 
+def _llm_weight(network: Network, options: DecodeOptions) -> float:
+    """In the choice among a draft's hypotheses."""
+    return network.config.joint.weight if options.decode == "joint" else 0.0
+
+
 def load_scribe(network: Network, options: DecodeOptions) -> None:
     """Now, if these settled options will need it."""
-    if options.decode == "llm" or (options.decode == "joint" and network.config.joint.weight):
+    if options.decode == "llm" or _llm_weight(network, options):
         network.scribe  # noqa: B018
 
 
@@ -101,10 +106,9 @@ def write(network: Network, turns: Sequence[Turn], prompts: Sequence[Prompt], be
 @torch.inference_mode()
 def second_pass(network: Network, placed: Sequence[Placed], options: DecodeOptions) -> list[Ballot]:
     if options.decode != "llm":
-        joint, placed = network.config.joint, redrafted(network, placed, options.beam)
-        weight = joint.weight if options.decode == "joint" else 0.0
-        audio = [item.heard.audio if joint.evidence == "audio" else None for item in placed]
-        return ballots(network, placed, biased_beams(network, placed), audio, weight)
+        placed = redrafted(network, placed, options.beam)
+        audio = [item.heard.audio if network.config.joint.evidence == "audio" else None for item in placed]
+        return ballots(network, placed, biased_beams(network, placed), audio, _llm_weight(network, options))
     # A turn without words stays so: the LLM would make some of its context.
     again = {
         index: network.transcription(item.heard.audio, context, item.heard.language)

@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, AutoTokenizer, WhisperFeatureExtractor, WhisperModel
 
-from steermoe.data.audio import SAMPLE_RATE, Waveform
+from steermoe.audio.reading import SAMPLE_RATE, Waveform
 
 TEXT_POSITIONS = 448
 EXPERTS, POOL = 8, 4

@@ -13,8 +13,8 @@ import numpy as np
 from degrade import write_wav
 from speed import measure
 
-from steermoe.data.audio import SAMPLE_RATE
-from steermoe.data.manifest import Row, read_manifest
+from steermoe.audio.reading import SAMPLE_RATE
+from steermoe.manifest import Row, read_manifest
 
 LOOP = "import steermoe, sys; model = steermoe.load(); [model.transcribe(path) for path in sys.argv[1:]]"
 MANY = "import steermoe, sys; list(steermoe.load().transcribe_many(sys.argv[1:]))"

@@ -14,8 +14,8 @@ import av
 import numpy as np
 
 from steermoe import SteerMoEError
-from steermoe.data.audio import SAMPLE_RATE, Waveform
-from steermoe.data.manifest import read_manifest
+from steermoe.audio.reading import SAMPLE_RATE, Waveform
+from steermoe.manifest import read_manifest
 
 SNR_DB = 10
 BAND_HZ = (300, 3400)

@@ -17,9 +17,9 @@ from degrade import write_wav
 from huggingface_hub import hf_hub_download
 
 import steermoe
-from steermoe.data.audio import SAMPLE_RATE, read_audio
-from steermoe.data.manifest import Row, read_manifest
-from steermoe.data.normalize import tokens
+from steermoe.audio.reading import SAMPLE_RATE, read_audio
+from steermoe.manifest import Row, read_manifest
+from steermoe.text.normalize import tokens
 
 VOICES = ["en_US-ljspeech-medium", "en_GB-cori-high", "en_US-john-medium"]
 # Each word with the phrase that settles it.

@@ -15,11 +15,11 @@ from degrade import write_wav
 from scipy.optimize import linear_sum_assignment
 
 import steermoe
-from steermoe.data.audio import SAMPLE_RATE
-from steermoe.data.manifest import Labels, Row, read_manifest, read_rows
-from steermoe.data.voice import FRAME_RATE, SPEECH, voice_activity
+from steermoe.audio.reading import SAMPLE_RATE
+from steermoe.audio.voice import FRAME_RATE, SPEECH, voice_activity
 from steermoe.evaluation.scoring import score_texts
 from steermoe.evaluation.summary import summarize
+from steermoe.manifest import Labels, Row, read_manifest, read_rows
 
 PAUSE = 0.3  # seconds between two clips
 

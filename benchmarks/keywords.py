@@ -13,8 +13,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import steermoe
-from steermoe.data.manifest import Row, read_manifest
 from steermoe.evaluation.scoring import count_errors
+from steermoe.manifest import Row, read_manifest
 
 INVENTED = [first + last for first in ("Mor", "Tel", "Bran", "Sor") for last in ("dith", "vane", "wick", "lory", "den")]
 

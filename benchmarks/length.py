@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from speed import measure
 
-from steermoe.data.audio import SAMPLE_RATE
-from steermoe.data.manifest import read_manifest
+from steermoe.audio.reading import SAMPLE_RATE
+from steermoe.manifest import read_manifest
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:

@@ -10,9 +10,9 @@ import sys
 from pathlib import Path
 
 import steermoe
-from steermoe.data.manifest import read_manifest
-from steermoe.data.normalize import tokens
-from steermoe.model.prompts import about
+from steermoe.manifest import read_manifest
+from steermoe.models.llm.prompts import about
+from steermoe.text.normalize import tokens
 
 SOUND_WORDS = {"bark", "rain", "waves", "baby", "tick", "sneeze", "helicopter", "chainsaw", "crackling", "rooster"}
 MAX_TOKENS = 64

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
-from steermoe.data.manifest import read_manifest
+from steermoe.manifest import read_manifest
 
 WORDINGS = [
     "Which noise is audible here?",

@@ -20,7 +20,7 @@ import numpy as np
 from openai import OpenAI
 from speed import measure
 
-from steermoe.data.manifest import Row, read_manifest
+from steermoe.manifest import Row, read_manifest
 
 CLIENTS = 16
 

@@ -24,7 +24,7 @@ def peer(model: str, manifest: str, beam: str, way: str) -> None:
     sys.modules["torch"] = None  # ctranslate2 would import it for its converters, if it is there
     from faster_whisper import BatchedInferencePipeline, WhisperModel
 
-    from steermoe.data.audio import read_audio
+    from steermoe.audio.reading import read_audio
 
     whisper = WhisperModel(model, "cpu", compute_type="int8", cpu_threads=len(os.sched_getaffinity(0)))
     transcribe = BatchedInferencePipeline(whisper).transcribe if way == "batched" else whisper.transcribe
@@ -54,7 +54,7 @@ def main() -> None:
     from degrade import write_wav
 
     import steermoe
-    from steermoe.data.manifest import read_manifest
+    from steermoe.manifest import read_manifest
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)

@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 from degrade import write_wav
 
-from steermoe.data.audio import SAMPLE_RATE
-from steermoe.data.manifest import Labels, Row, read_manifest, read_rows
-from steermoe.data.normalize import is_character, tokens
+from steermoe.audio.reading import SAMPLE_RATE
+from steermoe.manifest import Labels, Row, read_manifest, read_rows
+from steermoe.text.normalize import is_character, tokens
 
 PAUSE = np.zeros(SAMPLE_RATE // 10, np.float32)
 LONGEST = 10  # seconds of a half

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from steermoe.model.placement import Placement
+from steermoe.runtime.placement import Placement
 from steermoe.training.build import build_network
 from steermoe.training.corpus import read_corpus
 from steermoe.training.examples import Planner

@@ -17,11 +17,11 @@ import torch
 from baselines import Baseline
 from transformers import AutoConfig, GenerationConfig, PreTrainedModel
 
-from steermoe.data.manifest import read_manifest
-from steermoe.model.config import Architecture, ModelConfig
-from steermoe.model.context import Context
-from steermoe.model.network import Network
-from steermoe.model.placement import choose_placement
+from steermoe.manifest import read_manifest
+from steermoe.models.config import Architecture, ModelConfig
+from steermoe.models.llm.context import Context
+from steermoe.models.network import Network
+from steermoe.runtime.placement import choose_placement
 from steermoe.training.examples import Example
 from steermoe.training.recipe import Losses, Run, Stage
 from steermoe.training.updates import Updater

@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 from degrade import write_wav
 
-from steermoe.data.audio import SAMPLE_RATE
-from steermoe.data.manifest import Row, read_manifest
+from steermoe.audio.reading import SAMPLE_RATE
+from steermoe.manifest import Row, read_manifest
 
 LENGTHS = (3, 4, 5)
 PAUSE = np.zeros(SAMPLE_RATE // 20, np.float32)

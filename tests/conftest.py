@@ -4,8 +4,8 @@ from hypothesis import settings
 from tiny import build, encode, save_conformer, save_llm, save_whisper, sound, write_lines
 
 import steermoe
-from steermoe.model.context import Neighbour
-from steermoe.recognition import neighbours
+from steermoe.decoding import neighbours
+from steermoe.models.llm.context import Neighbour
 from steermoe.store import save_network
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)

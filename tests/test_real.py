@@ -9,12 +9,12 @@ from tiny import SAMPLES, sample
 from transformers import WhisperProcessor
 
 import steermoe
-from steermoe.data.normalize import tokens
-from steermoe.model.search import token_budget
+from steermoe.decoding.pipeline import recognize
+from steermoe.decoding.turns import Turn
+from steermoe.models.search import token_budget
 from steermoe.options import DecodeOptions
-from steermoe.recognition.pipeline import recognize
-from steermoe.recognition.turns import Turn
 from steermoe.store import SHIPPED
+from steermoe.text.normalize import tokens
 
 pytestmark = pytest.mark.real
 

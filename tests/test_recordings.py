@@ -13,8 +13,8 @@ import pytest
 from tiny import FILES, SAMPLES, encode, sample, spoken
 
 import steermoe
-from steermoe.data.normalize import tokens
-from steermoe.recognition.answers import GAP, passages
+from steermoe.chat import GAP, passages
+from steermoe.text.normalize import tokens
 
 pytestmark = pytest.mark.real
 
@@ -150,7 +150,7 @@ def test_a_transcript_that_does_not_fit_keeps_what_was_asked_about_and_a_spread(
 
 
 def test_training_aligns_an_untimed_transcript_to_the_turns(quick, tmp_path):
-    from steermoe.data.manifest import Row
+    from steermoe.manifest import Row
     from steermoe.training.divide import divide
 
     (tmp_path / "long.wav").write_bytes(encode(spoken("meeting", 25, "no", 2, "question")))

@@ -10,10 +10,10 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from steermoe.data.audio import SAMPLE_RATE, read_audio
-from steermoe.model.config import Architecture, ModelConfig
-from steermoe.model.network import Network
-from steermoe.model.placement import choose_placement
+from steermoe.audio.reading import SAMPLE_RATE, read_audio
+from steermoe.models.config import Architecture, ModelConfig
+from steermoe.models.network import Network
+from steermoe.runtime.placement import choose_placement
 from steermoe.store import WEIGHTS, read_tensors
 
 CPU = choose_placement("cpu", "float32")

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from steermoe.errors import SteerMoEError
-from steermoe.recognition.results import Segment, Transcript, Word
+from steermoe.transcripts.results import Segment, Transcript, Word
 
 if TYPE_CHECKING:
     from steermoe.api import Model, load

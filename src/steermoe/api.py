@@ -4,19 +4,19 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from steermoe.data.audio import Audio, audio_name
-from steermoe.data.manifest import Row, StrPath, read_manifest, rows_of
+from steermoe.audio.reading import Audio, audio_name
+from steermoe.chat import answering, check_question, prompts_about
+from steermoe.decoding.turns import Turn
 from steermoe.errors import SteerMoEError
 from steermoe.evaluation.inspection import GROUP_CLIPS, MOST_GROUPS, Inspection, inspect
 from steermoe.evaluation.report import Report, evaluate
-from steermoe.model.network import Network
-from steermoe.model.placement import choose_placement
+from steermoe.manifest import Row, StrPath, read_manifest, rows_of
+from steermoe.models.network import Network
 from steermoe.options import ANSWER_TOKENS, DecodeOptions, Grouping, Precision
-from steermoe.recognition.answers import answering, check_question, prompts_about
-from steermoe.recognition.recordings import Recording, Watch, transcribe
-from steermoe.recognition.results import Transcript
-from steermoe.recognition.turns import Turn
+from steermoe.recordings import Recording, Watch, transcribe
+from steermoe.runtime.placement import choose_placement
 from steermoe.store import load_network
+from steermoe.transcripts.results import Transcript
 
 
 def load(

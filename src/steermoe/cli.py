@@ -56,7 +56,7 @@ SpeakerCount = Annotated[int | None, Option(min=1, help="How many there are, if 
 
 
 def _keywords(words: list[str] | None, file: Path | None, encoding: str) -> list[str]:
-    from steermoe.data.manifest import read_lines
+    from steermoe.manifest import read_lines
 
     return [*(words or ()), *(line.lstrip("\ufeff") for line in (read_lines(file, encoding) if file else ()))]
 

@@ -8,13 +8,13 @@ from pydantic import BaseModel
 from safetensors import SafetensorError
 from torch import Tensor
 
-from steermoe.data.manifest import StrPath
 from steermoe.errors import SteerMoEError, naming
 from steermoe.files import write_atomically
-from steermoe.model.config import FORMAT, Architecture, Base, ModelConfig
-from steermoe.model.hub import hub_file
-from steermoe.model.network import Network
-from steermoe.model.placement import Placement
+from steermoe.manifest import StrPath
+from steermoe.models.config import FORMAT, Architecture, Base, ModelConfig
+from steermoe.models.hub import hub_file
+from steermoe.models.network import Network
+from steermoe.runtime.placement import Placement
 
 CONFIG = "steermoe.json"
 WEIGHTS = "aligner.safetensors"

@@ -8,7 +8,7 @@ from tiny import encode, sound
 from steermoe import SteerMoEError
 from steermoe.corpora import prepare
 from steermoe.corpora.header import read_header
-from steermoe.data.manifest import read_manifest
+from steermoe.manifest import read_manifest
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 from tiny import encode, sound
 
 from steermoe import SteerMoEError
-from steermoe.data.manifest import read_manifest
+from steermoe.manifest import read_manifest
 
 STEREO = encode(np.stack([sound(3), sound(3, 1)]))
 

@@ -2,7 +2,7 @@ import pytest
 from tiny import encode, sound
 
 import steermoe
-from steermoe.data.manifest import read_manifest
+from steermoe.manifest import read_manifest
 
 SRT = "1\n00:00:01,000 --> 00:00:02,500\n<i>Hello</i>\nthere.\n\n2\n00:00:03,000 --> 00:00:04,000\n[Music]\n\n"
 SRT += "3\n00:00:40,000 --> 00:00:41,000\n{\\an8}- 42\n"

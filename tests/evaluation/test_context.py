@@ -3,11 +3,11 @@ import json
 from tiny import write_lines
 
 from steermoe import Model
-from steermoe.data.manifest import Labels, Row
 from steermoe.evaluation.context import over_errors
 from steermoe.evaluation.masks import visible_turns
 from steermoe.evaluation.parts import CONTEXTS
 from steermoe.evaluation.scoring import score_texts
+from steermoe.manifest import Labels, Row
 
 
 def test_an_over_error_is_new_and_comes_from_the_context():

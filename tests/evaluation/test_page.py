@@ -1,6 +1,6 @@
-from steermoe.data.manifest import Labels
 from steermoe.evaluation.page import aligned, report_page
 from steermoe.evaluation.scoring import score_texts
+from steermoe.manifest import Labels
 
 
 def test_errors_are_aligned():

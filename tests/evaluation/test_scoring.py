@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from tiny import write_lines
 
 import steermoe
-from steermoe.data.manifest import Labels
 from steermoe.evaluation.scoring import count_errors, score_texts
+from steermoe.manifest import Labels
 
 SENTENCE = st.lists(st.sampled_from(["vis", "boot", "zee", "wrak"]), min_size=1, max_size=12).map(" ".join)
 

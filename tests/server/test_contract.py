@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from tiny import encode, sound, spoken
 
 from steermoe import Model
-from steermoe.recognition.formats import FORMATS
+from steermoe.transcripts.formats import FORMATS
 
 CLIP = encode(sound(0.6))
 LONG = encode(spoken("yes", 31, "no"))

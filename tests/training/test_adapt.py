@@ -6,10 +6,10 @@ from tiny import Killed, kill_at, sound, weights
 
 import steermoe
 from steermoe import SteerMoEError
-from steermoe.data.manifest import Row
+from steermoe.chat import prompts_about
+from steermoe.manifest import Row
 from steermoe.options import DecodeOptions
-from steermoe.recognition.answers import prompts_about
-from steermoe.recognition.recordings import Recording
+from steermoe.recordings import Recording
 from steermoe.store import WEIGHTS, find_model, read_tensors, save_network
 from steermoe.training import loop, run, updates
 from steermoe.training.recipe_files import read_recipe

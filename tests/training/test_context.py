@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tiny import Killed, encode, kill_at, sound, weights, write_lines
 
 import steermoe
-from steermoe.data.manifest import Row
+from steermoe.manifest import Row
 from steermoe.training.context import draw_context, mask_characters, neighbours
 from steermoe.training.corpus import Clip
 from steermoe.training.divide import share_out

@@ -1,6 +1,6 @@
 import pytest
 
-from steermoe.data.manifest import Row
+from steermoe.manifest import Row
 from steermoe.training.corpus import Clip, hold_out
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from steermoe.data.manifest import read_manifest
+from steermoe.manifest import read_manifest
 from steermoe.training.corpus import check_rows
 from steermoe.training.examples import Plan, Planner, Renderer
 from steermoe.training.recipe import Augment, Data

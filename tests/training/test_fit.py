@@ -1,9 +1,9 @@
-from steermoe.data.manifest import Row
+from steermoe.decoding.rescoring import Ballot
 from steermoe.evaluation.parts import Reading, _Read
-from steermoe.model.search import Hypothesis
-from steermoe.recognition.joint import Ballot
-from steermoe.recognition.results import Segment
+from steermoe.manifest import Row
+from steermoe.models.search import Hypothesis
 from steermoe.training.fit import fit_weight
+from steermoe.transcripts.results import Segment
 
 BEAM = [Hypothesis("sea", -1.0, 2), Hypothesis("see", -2.0, 2)]
 READINGS = {"x": Reading(None, [_Read(Segment(0, 1, "sea", "en"), {"text": Ballot(BEAM, [-10.0, -5.0])}, "")])}

@@ -6,7 +6,7 @@ from tiny import save_llm
 from transformers import AutoModelForSpeechSeq2Seq, WhisperConfig
 
 import steermoe
-from steermoe.model.lora import LoRA
+from steermoe.models.lora import LoRA
 from steermoe.training.recipe_files import SHIPPED, read_recipe
 
 

@@ -8,7 +8,7 @@ from tiny import Killed, encode, kill_at, sound, weights
 
 import steermoe
 from steermoe import SteerMoEError
-from steermoe.model.network import Network
+from steermoe.models.network import Network
 from steermoe.store import read_tensors
 from steermoe.training import loop, run, updates
 

@@ -16,9 +16,9 @@ from steermoe.corpora.lhotse import lhotse
 from steermoe.corpora.parquet import parquet
 from steermoe.corpora.source import Entry, Found, Source
 from steermoe.corpora.tables import csv_table
-from steermoe.data.manifest import Row, StrPath, validator
 from steermoe.errors import SteerMoEError, naming
 from steermoe.files import write_atomically
+from steermoe.manifest import Row, StrPath, validator
 from steermoe.progress import track
 
 LAYOUTS: dict[str, Callable[[Source], Iterator[Found]]] = {

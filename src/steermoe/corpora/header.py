@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import av
 
-from steermoe.data.audio import check_whole
+from steermoe.audio.reading import check_whole
 from steermoe.errors import SteerMoEError, naming
 
 

@@ -2,8 +2,8 @@
 
 import re
 
-from steermoe.data.languages import language_code
 from steermoe.errors import SteerMoEError
+from steermoe.text.languages import language_code
 
 _NAMES = """
     afrikaans af, albanian sq, amharic am, arabic ar, armenian hy, assamese as, azerbaijani az, bashkir ba, basque eu,

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Annotated
 from unicodedata import normalize
 
-from steermoe.data.manifest import Blank, Row, decode_text, validator
 from steermoe.errors import SteerMoEError, naming
+from steermoe.manifest import Blank, Row, decode_text, validator
 
 AUDIO = (
     *(".aac", ".aif", ".aiff", ".amr", ".au", ".caf", ".flac", ".m4a", ".mka", ".mkv", ".mov"),

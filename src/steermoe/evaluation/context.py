@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 from rapidfuzz.distance import Levenshtein
 
-from steermoe.data.manifest import Row
-from steermoe.data.normalize import tokens
+from steermoe.decoding.turns import Turn, map_turns, read_clips
 from steermoe.evaluation.parts import ALONE, Reading
 from steermoe.evaluation.scoring import count_errors, interval
-from steermoe.model.network import Network
+from steermoe.manifest import Row
+from steermoe.models.network import Network
 from steermoe.options import BEAM
-from steermoe.recognition.turns import Turn, map_turns, read_clips
+from steermoe.text.normalize import tokens
 
 SAMPLED = 0.1  # of the rows, for a person to check
 

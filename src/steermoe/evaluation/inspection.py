@@ -12,12 +12,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from steermoe.data.manifest import StrPath
+from steermoe.decoding.turns import Turn
 from steermoe.errors import SteerMoEError
 from steermoe.evaluation.masks import draw_masks
 from steermoe.files import write_atomically
-from steermoe.model.network import Network
-from steermoe.recognition.turns import Turn
+from steermoe.manifest import StrPath
+from steermoe.models.network import Network
 
 MOST_GROUPS = 12
 GROUP_CLIPS = 20

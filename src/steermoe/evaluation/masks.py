@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from steermoe.model.attention import alibi
-from steermoe.model.encoder import Encoded
-from steermoe.model.search import Hypothesis
-from steermoe.model.tree import Tree, tree_mask
+from steermoe.decoding.neighbours import Placed, Window
+from steermoe.decoding.turns import Heard, Turn
+from steermoe.models.encoders.base import Encoded
+from steermoe.models.llm.cross_attention import alibi
+from steermoe.models.llm.tree import Tree, tree_mask
+from steermoe.models.search import Hypothesis
 from steermoe.options import Sides
-from steermoe.recognition.neighbours import Placed, Window
-from steermoe.recognition.turns import Heard, Turn
 
 TURNS = ["Who is there?", "Meet Catherine.", "Kathryn, with a K."]
 HYPOTHESES = [["Meet", "Catherine", ".", "end"], ["Meet", "Kathryn", ".", "end"]]

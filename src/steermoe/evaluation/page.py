@@ -5,11 +5,11 @@ from html import escape
 
 from rapidfuzz.distance import Levenshtein
 
-from steermoe.data.languages import UNSPACED
-from steermoe.data.manifest import Labels
-from steermoe.data.normalize import tokens
 from steermoe.evaluation.context import Effect
 from steermoe.evaluation.scoring import Rate, Rates, Score, count_errors
+from steermoe.manifest import Labels
+from steermoe.text.languages import UNSPACED
+from steermoe.text.normalize import tokens
 
 MOST_ROWS = 1000
 

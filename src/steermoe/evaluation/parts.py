@@ -8,22 +8,22 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from steermoe.data.manifest import Row, sessions
-from steermoe.data.restyle import is_bare, restyle
+from steermoe.decoding.neighbours import Placed
+from steermoe.decoding.pipeline import place, second_pass, segments, settled, write
+from steermoe.decoding.rescoring import Ballot, ballots
+from steermoe.decoding.turns import map_heard
 from steermoe.errors import SteerMoEError
-from steermoe.model.config import Evidence, ModelConfig
-from steermoe.model.context import FUTURE_TURNS, PAST_TURNS, Context, Neighbour
-from steermoe.model.encoder import Encoded
-from steermoe.model.network import Network
-from steermoe.model.search import Hypothesis
+from steermoe.manifest import Row, sessions
+from steermoe.models.config import Evidence, ModelConfig
+from steermoe.models.encoders.base import Encoded
+from steermoe.models.llm.context import FUTURE_TURNS, PAST_TURNS, Context, Neighbour
+from steermoe.models.network import Network
+from steermoe.models.search import Hypothesis
 from steermoe.options import DecodeOptions, Sides
 from steermoe.progress import track
-from steermoe.recognition.joint import Ballot, ballots
-from steermoe.recognition.neighbours import Placed
-from steermoe.recognition.pipeline import place, second_pass, segments, settled, write
-from steermoe.recognition.recordings import End, Reader, Recording, gather, transcript_of
-from steermoe.recognition.results import Segment, Transcript, join_texts
-from steermoe.recognition.turns import map_heard
+from steermoe.recordings import End, Reader, Recording, gather, transcript_of
+from steermoe.text.restyle import is_bare, restyle
+from steermoe.transcripts.results import Segment, Transcript, join_texts
 
 MAIN, ALONE, ORACLE, FOREIGN = "as decoded", "no context", "oracle context", "another session's"
 CONTEXTS = (ALONE, "past", "both", ORACLE, FOREIGN)

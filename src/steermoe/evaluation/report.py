@@ -8,7 +8,8 @@ from os.path import abspath
 from pathlib import Path
 from typing import TypeVar
 
-from steermoe.data.manifest import Row, StrPath, sessions
+from steermoe.chat import answer, prompts_about
+from steermoe.decoding.pipeline import settled
 from steermoe.errors import SteerMoEError
 from steermoe.evaluation.context import Effect, audit_sample, context_effect
 from steermoe.evaluation.page import report_page
@@ -16,15 +17,14 @@ from steermoe.evaluation.parts import ALONE, CONTEXTS, FOREIGN, ORACLE, Reading,
 from steermoe.evaluation.scoring import Score, check_unique, same_answer, score_texts, with_text
 from steermoe.evaluation.summary import summarize
 from steermoe.files import write_atomically
-from steermoe.model.network import Network
-from steermoe.model.prompts import Prompt
+from steermoe.manifest import Row, StrPath, sessions
+from steermoe.models.llm.prompts import Prompt
+from steermoe.models.network import Network
 from steermoe.options import ANSWER_TOKENS, DecodeOptions
 from steermoe.progress import track
-from steermoe.recognition.answers import answer, prompts_about
-from steermoe.recognition.formats import FORMATS
-from steermoe.recognition.pipeline import settled
-from steermoe.recognition.recordings import Recording
-from steermoe.recognition.results import Transcript
+from steermoe.recordings import Recording
+from steermoe.transcripts.formats import FORMATS
+from steermoe.transcripts.results import Transcript
 
 R = TypeVar("R")
 

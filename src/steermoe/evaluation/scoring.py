@@ -10,9 +10,9 @@ from typing import Literal
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from steermoe.data.manifest import Labels, RowT, StrPath, read_rows
-from steermoe.data.normalize import NORMALIZER, characters, is_character, tokens
 from steermoe.errors import SteerMoEError
+from steermoe.manifest import Labels, RowT, StrPath, read_rows
+from steermoe.text.normalize import NORMALIZER, characters, is_character, tokens
 
 RESAMPLES = 1000
 

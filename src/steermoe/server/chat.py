@@ -11,12 +11,11 @@ from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import Base64Bytes, BeforeValidator, Field
 
+from steermoe.chat import FRAME_TOKENS, answering, audio_tokens, no_speech, passages, prompt_limit
+from steermoe.decoding.turns import Turn
 from steermoe.errors import SteerMoEError
-from steermoe.model.prompts import Message, Prompt, about
-from steermoe.model.search import Hypothesis, Sampling
-from steermoe.recognition.answers import FRAME_TOKENS, answering, audio_tokens, no_speech, passages, prompt_limit
-from steermoe.recognition.results import Segment
-from steermoe.recognition.turns import Turn
+from steermoe.models.llm.prompts import Message, Prompt, about
+from steermoe.models.search import Hypothesis, Sampling
 from steermoe.server.engine import Engine
 from steermoe.server.protocol import (
     MODEL,
@@ -29,6 +28,7 @@ from steermoe.server.protocol import (
     uploaded,
     while_connected,
 )
+from steermoe.transcripts.results import Segment
 
 ANSWER_TOKENS = 1024
 MOST_CHARACTERS = 200_000  # of text; more is refused before it is tokenised

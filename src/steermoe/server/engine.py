@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
 
-from steermoe.model.context import Neighbour
-from steermoe.model.network import Network
+from steermoe.decoding.neighbours import Placed, Window
+from steermoe.decoding.pipeline import first_pass, second_pass, segments, settled
+from steermoe.decoding.turns import Turn, batch_seconds, turn_size
+from steermoe.models.llm.context import Neighbour
+from steermoe.models.network import Network
 from steermoe.options import DecodeOptions, Limits
-from steermoe.recognition.neighbours import Placed, Window
-from steermoe.recognition.pipeline import first_pass, second_pass, segments, settled
-from steermoe.recognition.recordings import End, Reader, Recording
-from steermoe.recognition.results import Segment
-from steermoe.recognition.turns import Turn, batch_seconds, turn_size
+from steermoe.recordings import End, Reader, Recording
+from steermoe.transcripts.results import Segment
 
 R = TypeVar("R")
 Work = Callable[[list[Any]], Sequence[Any]]

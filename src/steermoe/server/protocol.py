@@ -15,11 +15,11 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, mod
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from steermoe.audio.reading import TooLong
 from steermoe.corpora.header import read_header
-from steermoe.data.audio import TooLong
-from steermoe.data.manifest import Row
 from steermoe.errors import SteerMoEError
-from steermoe.recognition.recordings import Recording
+from steermoe.manifest import Row
+from steermoe.recordings import Recording
 from steermoe.server.engine import Engine
 
 R = TypeVar("R")

@@ -12,10 +12,10 @@ from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 from starlette.exceptions import HTTPException
 
+from steermoe.decoding.pipeline import load_scribe, settled
 from steermoe.errors import SteerMoEError, naming
-from steermoe.model.network import Network
+from steermoe.models.network import Network
 from steermoe.options import DecodeOptions, Limits
-from steermoe.recognition.pipeline import load_scribe, settled
 from steermoe.server.chat import completions
 from steermoe.server.engine import Engine
 from steermoe.server.guard import AUDIO, CHAT, Guard, is_loopback

@@ -11,12 +11,12 @@ from fastapi.responses import JSONResponse
 from pydantic import Field
 from starlette.datastructures import UploadFile
 
-from steermoe.model.context import Neighbour
+from steermoe.models.llm.context import Neighbour
 from steermoe.options import MAX_KEYWORDS, MAX_SPEAKERS, DecodeOptions, Script
-from steermoe.recognition.formats import FORMATS, TIMED
-from steermoe.recognition.results import Segment, Transcript, join_texts
 from steermoe.server.engine import Engine
 from steermoe.server.protocol import Event, Fields, ModelName, Refusal, event_stream, only, uploaded, while_connected
+from steermoe.transcripts.formats import FORMATS, TIMED
+from steermoe.transcripts.results import Segment, Transcript, join_texts
 
 LISTS = ("keywords", "languages", "timestamp_granularities", "include")
 PLAIN = {"text": ("txt", "text/plain"), "srt": ("srt", "text/plain"), "vtt": ("vtt", "text/vtt")}

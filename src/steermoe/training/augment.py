@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from steermoe.data.audio import SAMPLE_RATE, Waveform
+from steermoe.audio.reading import SAMPLE_RATE, Waveform
 
 
 def _frequencies(samples: int) -> Waveform:

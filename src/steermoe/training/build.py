@@ -5,10 +5,10 @@ from pathlib import Path
 import torch
 
 from steermoe.errors import SteerMoEError
-from steermoe.model.config import Architecture, Joint, ModelConfig, Skill
-from steermoe.model.hub import pinned
-from steermoe.model.network import Network
-from steermoe.model.placement import Placement
+from steermoe.models.config import Architecture, Joint, ModelConfig, Skill
+from steermoe.models.hub import pinned
+from steermoe.models.network import Network
+from steermoe.runtime.placement import Placement
 from steermoe.store import find_model, load_network, load_tensors, read_tensors, stock_config
 from steermoe.training.checkpoint import Tensors
 from steermoe.training.recipe import Recipe

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from steermoe.model.network import Network
+from steermoe.models.network import Network
 from steermoe.training.corpus import Clip
 from steermoe.training.recipe import Recipe
 

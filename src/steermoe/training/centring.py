@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from steermoe.data.audio import Waveform
-from steermoe.model.aligner import Steering
-from steermoe.model.network import Network
+from steermoe.audio.reading import Waveform
+from steermoe.models.aligner import Steering
+from steermoe.models.network import Network
 
 SPREAD = 1.0  # the typical size of a new router's logits: each frame starts with a few experts of its own
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 from numpy.random import Generator
 
-from steermoe.data.manifest import Listed, Row, sessions
-from steermoe.model.context import FUTURE_TURNS, PAST_TURNS, Context, Neighbour
+from steermoe.manifest import Listed, Row, sessions
+from steermoe.models.llm.context import FUTURE_TURNS, PAST_TURNS, Context, Neighbour
 from steermoe.training.corpus import Clip
 from steermoe.training.recipe import Neighbours
 

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from steermoe.data.audio import SAMPLE_RATE, TooLong
-from steermoe.data.languages import parse_languages
-from steermoe.data.manifest import Row, read_manifest
+from steermoe.audio.reading import SAMPLE_RATE, TooLong
+from steermoe.decoding.turns import allowed_languages
 from steermoe.errors import SteerMoEError, naming
-from steermoe.model.network import Network
+from steermoe.manifest import Row, read_manifest
+from steermoe.models.network import Network
 from steermoe.progress import track
-from steermoe.recognition.turns import allowed_languages
+from steermoe.text.languages import parse_languages
 from steermoe.training.recipe import Recipe
 from steermoe.training.workers import in_workers
 

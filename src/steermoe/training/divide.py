@@ -8,13 +8,13 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from steermoe.corpora.header import read_header
-from steermoe.data.manifest import Row
-from steermoe.data.normalize import tokens, written_words
 from steermoe.errors import SteerMoEError
-from steermoe.model.network import Network
+from steermoe.manifest import Row
+from steermoe.models.network import Network
 from steermoe.options import DecodeOptions
 from steermoe.progress import track
-from steermoe.recognition.recordings import Recording, transcribe
+from steermoe.recordings import Recording, transcribe
+from steermoe.text.normalize import tokens, written_words
 
 LIKENESS = 0.5  # of the letters of a turn's share of the transcript and of what was recognised, at least
 TURN_SECONDS = 8.0  # about

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from steermoe.model.network import Network
+from steermoe.models.network import Network
 from steermoe.training.recipe import Recipe
 
 TEXT_TOKENS_PER_SECOND = 4

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from steermoe.errors import SteerMoEError
-from steermoe.model.ranks import Ranks
+from steermoe.runtime.ranks import Ranks
 from steermoe.training.recipe import Stage
 
 MOMENTS = ("exp_avg", "exp_avg_sq")

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from steermoe.data.audio import SAMPLE_RATE, Waveform
-from steermoe.data.batching import batch_by_size
-from steermoe.data.languages import UNSPACED
+from steermoe.audio.reading import SAMPLE_RATE, Waveform
 from steermoe.errors import SteerMoEError
-from steermoe.model.context import Context
-from steermoe.model.network import Network
+from steermoe.models.llm.context import Context
+from steermoe.models.network import Network
+from steermoe.runtime.batching import batch_by_size
+from steermoe.text.languages import UNSPACED
 from steermoe.training import augment
 from steermoe.training.context import draw_context, neighbours
 from steermoe.training.corpus import Clip, Exchange

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from steermoe.data.manifest import Row
 from steermoe.evaluation.parts import ALONE, MAIN, Reading, part_name, read_by_default, reader_parts
 from steermoe.evaluation.scoring import count_errors, score_texts
-from steermoe.model.config import Evidence, Joint
-from steermoe.model.network import Network
+from steermoe.manifest import Row
+from steermoe.models.config import Evidence, Joint
+from steermoe.models.network import Network
 
 WEIGHTS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.8, 1.0)
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from steermoe.data.manifest import Row
-from steermoe.model.language import LanguageProbe
-from steermoe.model.network import Network
-from steermoe.recognition.turns import Turn, map_turns, read_clips
+from steermoe.decoding.turns import Turn, map_turns, read_clips
+from steermoe.manifest import Row
+from steermoe.models.language_id import LanguageProbe
+from steermoe.models.network import Network
 
 FEWEST = 20  # clips of a language, for it to be learnt
 

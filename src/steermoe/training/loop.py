@@ -13,7 +13,7 @@ from statistics import fmean
 from steermoe.errors import SteerMoEError
 from steermoe.evaluation.report import evaluate
 from steermoe.evaluation.summary import summarize
-from steermoe.model.network import Network
+from steermoe.models.network import Network
 from steermoe.options import DecodeOptions
 from steermoe.progress import track
 from steermoe.store import load_tensors, save_network

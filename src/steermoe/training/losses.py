@@ -14,11 +14,11 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from steermoe.model.context import Context, Neighbour
-from steermoe.model.ctc_head import ctc_costs
-from steermoe.model.encoder import Encoded, length_mask
-from steermoe.model.network import Network
-from steermoe.model.prompts import Prompt, about
+from steermoe.models.decoders.ctc import ctc_costs
+from steermoe.models.encoders.base import Encoded, length_mask
+from steermoe.models.llm.context import Context, Neighbour
+from steermoe.models.llm.prompts import Prompt, about
+from steermoe.models.network import Network
 from steermoe.training.examples import Example
 from steermoe.training.recipe import Losses, Stage
 

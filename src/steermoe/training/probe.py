@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
-from steermoe.model.network import Network
+from steermoe.models.network import Network
 from steermoe.training.examples import Example
 
 RIDGE = 0.01  # of a feature's mean square

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from steermoe.model.config import Architecture, Evidence, Settings, Skill
+from steermoe.models.config import Architecture, Evidence, Settings, Skill
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]

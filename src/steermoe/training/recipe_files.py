@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from steermoe.data.manifest import StrPath
 from steermoe.errors import SteerMoEError, naming
+from steermoe.manifest import StrPath
 from steermoe.store import find_model
 from steermoe.training.recipe import Recipe
 

@@ -9,16 +9,16 @@ from typing import Any
 
 import torch
 
-from steermoe.data.manifest import Row, StrPath
 from steermoe.errors import SteerMoEError
 from steermoe.evaluation.parts import MAIN, read_by_default
 from steermoe.evaluation.report import evaluate
 from steermoe.evaluation.scoring import Score, score_texts
 from steermoe.evaluation.summary import summarize
 from steermoe.files import write_atomically
-from steermoe.model.network import Network
-from steermoe.model.placement import Placement, choose_placement
+from steermoe.manifest import Row, StrPath
+from steermoe.models.network import Network
 from steermoe.options import DecodeOptions, Precision
+from steermoe.runtime.placement import Placement, choose_placement
 from steermoe.store import save_network
 from steermoe.training import teachers
 from steermoe.training.build import build_network, load_baseline, start_weights

@@ -11,17 +11,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from steermoe.data.batching import batch_by_size
-from steermoe.data.manifest import Row
-from steermoe.data.restyle import is_bare, restyle
+from steermoe.chat import answer
+from steermoe.decoding.turns import Turn, map_turns, read_clips
 from steermoe.errors import SteerMoEError, naming
-from steermoe.model.config import LED_SECONDS
-from steermoe.model.network import Network
-from steermoe.model.prompts import about
-from steermoe.model.ranks import Ranks
+from steermoe.manifest import Row
+from steermoe.models.config import LED_SECONDS
+from steermoe.models.llm.prompts import about
+from steermoe.models.network import Network
 from steermoe.progress import track
-from steermoe.recognition.answers import answer
-from steermoe.recognition.turns import Turn, map_turns, read_clips
+from steermoe.runtime.batching import batch_by_size
+from steermoe.runtime.ranks import Ranks
+from steermoe.text.restyle import is_bare, restyle
 from steermoe.training.build import start_weights
 from steermoe.training.corpus import Clip, Exchange
 from steermoe.training.recipe import Recipe

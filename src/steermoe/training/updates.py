@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from steermoe.model.network import Network
+from steermoe.models.network import Network
 from steermoe.training.centring import Centring
 from steermoe.training.engines import ENGINES
 from steermoe.training.examples import Example

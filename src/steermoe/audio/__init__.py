@@ -1,0 +1,1 @@
+"""Reading audio, and finding the turns and the speakers in it."""

@@ -1,0 +1,101 @@
+"""Finding turns in a stream by voice activity, holding about a minute of it at a time."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from steermoe.audio.reading import SAMPLE_RATE, Waveform
+
+FRAME = 512  # samples that the detector judges at once
+FRAME_RATE = SAMPLE_RATE / FRAME
+SPEECH = 0.3  # low, since a false alarm only costs time and a miss loses words
+MARGIN = 8  # frames kept before and after speech
+WARM_UP = 32 * FRAME  # samples of the last block that the detector hears again
+LONG_PAUSE = 2.0  # seconds
+MOST_GAIN = 100.0
+# A turn that has lasted this many seconds ends at a pause of that many. A longer turn is heard better.
+LASTED, PAUSE = (2.0, 6.0, 12.0, 22.0), (1.0, 0.55, 0.35, 0.15)
+
+
+@dataclass(frozen=True)
+class Piece:
+    start: float  # seconds into the stream
+    samples: Waveform
+
+    @property
+    def end(self) -> float:
+        return self.start + len(self.samples) / SAMPLE_RATE
+
+
+@cache
+def _detector() -> Any:
+    threads = torch.get_num_threads()
+    from silero_vad import load_silero_vad  # its import sets torch to one thread
+
+    torch.set_num_threads(threads)
+    return load_silero_vad(sequence=True)
+
+
+def voice_activity(samples: Waveform) -> NDArray[np.float32]:
+    """For each `FRAME`, the probability of speech, however quiet the recording is."""
+    gain = min(MOST_GAIN, 0.5 / (float(np.abs(samples).max()) + 1e-9))
+    return _detector().audio_forward(samples * max(1.0, gain)).ravel()
+
+
+def loudness(samples: Waveform, frame: int = FRAME) -> NDArray[np.float32]:
+    """The mean square of each frame of (..., samples); a last, partial one is filled up with zeros."""
+    padded = np.pad(samples, [(0, 0)] * (samples.ndim - 1) + [(0, -samples.shape[-1] % frame)])
+    return np.square(padded).reshape(*samples.shape[:-1], -1, frame).mean(-1)
+
+
+def _pauses(speech: NDArray[np.bool_]) -> list[tuple[int, int]]:
+    edges = np.flatnonzero(np.diff(speech, prepend=True, append=True))
+    return list(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))
+
+
+def has_long_pause(samples: Waveform) -> bool:
+    """Between two stretches of speech. Whisper tends to stop at one, and to drop the rest."""
+    if len(samples) < 3 * LONG_PAUSE * SAMPLE_RATE:
+        return False
+    return bool((np.diff(np.flatnonzero(voice_activity(samples) >= SPEECH)) > LONG_PAUSE * FRAME_RATE).any())
+
+
+def _end(samples: Waveform, activity: NDArray[np.float32], first: int, most: int, pause: float | None) -> int:
+    """The frame at which the turn whose speech begins at `first` ends; `most` at the latest."""
+    pauses = [(start, stop) for start, stop in _pauses(activity >= SPEECH) if first < start < most]
+    for start, stop in pauses:
+        enough = pause or np.interp((start - first) / FRAME_RATE, LASTED, PAUSE)
+        if stop - start >= enough * FRAME_RATE or stop == len(activity):
+            return min(most, stop if stop - start < 2 else start + min(MARGIN, (stop - start) // 2))
+    if len(activity) <= most:
+        return len(activity)
+    if late := [(stop - start, start) for start, stop in pauses if start > most // 3]:
+        length, start = max(late)
+        return min(most, start + length // 2)
+    return most // 2 + int(np.convolve(loudness(samples)[most // 2 : most], np.ones(3), "same")[1:-1].argmin()) + 1
+
+
+def find_turns(blocks: Iterable[Waveform], longest: float, pause: float | None = None) -> Iterator[Piece]:
+    """The stretches of speech, none longer than `longest` seconds. With `pause`, every such pause ends one."""
+    most, ahead = int(longest * FRAME_RATE), int((longest + max(PAUSE)) * FRAME_RATE)
+    samples, activity, before = (np.zeros(0, np.float32) for _ in range(3))
+    offset = 0  # frames that have been let go
+    for block in chain(blocks, [None]):
+        if block is not None:
+            found = voice_activity(np.concatenate([before, block]))[len(before) // FRAME :]
+            samples, activity = np.concatenate([samples, block]), np.concatenate([activity, found])
+            before = block[-WARM_UP:]
+        while len(activity) > (0 if block is None else ahead):
+            speech = np.flatnonzero(activity >= SPEECH)
+            if len(speech) and speech[0] <= MARGIN:
+                done = _end(samples, activity, speech[0], most, pause)
+                yield Piece(offset / FRAME_RATE, samples[: done * FRAME].copy())
+            else:
+                done = speech[0] - MARGIN if len(speech) else len(activity) - MARGIN * (block is not None)
+            samples, activity, offset = samples[done * FRAME :], activity[done:], offset + int(done)

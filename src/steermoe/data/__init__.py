@@ -1,1 +1,0 @@
-"""Audio, manifests and batches: what users bring."""

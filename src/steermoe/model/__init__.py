@@ -1,1 +1,0 @@
-"""The frozen encoder, the frozen LLM and the aligner between them."""

@@ -1,0 +1,1 @@
+"""The frozen models, and the aligner that joins them."""

@@ -1,0 +1,67 @@
+"""Fetching the frozen base models."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import HFValidationError
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForSpeechSeq2Seq, GenerationConfig
+
+from steermoe.errors import SteerMoEError, first_line, naming
+from steermoe.models.config import Base
+from steermoe.runtime.placement import Placement
+
+SAMPLES, SAMPLE_BYTES = 64, 4096  # of each weights file in a folder: reading 15 GB whole would slow every start
+
+
+def pinned(base: Base) -> Base:
+    """`base` named so that it stays the same: by its commit on the hub, or by its absolute path and a digest."""
+    if Path(base.id).is_dir():
+        return Base(id=str(Path(base.id).resolve()), revision=base.revision or _digest(Path(base.id)))
+    return Base(id=base.id, revision=hub_file(base, "config.json").parent.name)
+
+
+def _digest(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(folder.glob("*.safetensors")):
+        with naming(path), path.open("rb") as file:
+            for sample in range(SAMPLES):
+                file.seek(path.stat().st_size * sample // SAMPLES)
+                digest.update(file.read(SAMPLE_BYTES))
+    return digest.hexdigest()[:16]
+
+
+def hub_file(base: Base, name: str) -> Path:
+    try:
+        return Path(hf_hub_download(base.id, name, revision=base.revision))
+    except (OSError, HFValidationError) as error:
+        raise SteerMoEError(f"{base.id}: not a folder, and the hub gave no {name} ({first_line(error)})") from error
+
+
+def pretrained(loader: Any, base: Base, **options: Any) -> Any:
+    with naming(base.id):
+        try:
+            return loader.from_pretrained(base.id, revision=base.revision, trust_remote_code=False, **options)
+        except (ValueError, SafetensorError) as error:
+            raise SteerMoEError(f"{base.id}: {first_line(error)}") from error
+
+
+@torch.inference_mode(False)  # gradients must be able to pass through, wherever it is first needed
+def frozen(loader: Any, base: Base, placement: Placement, as_stored: bool = False) -> Any:
+    """Load weights that never train, in the placement's precision or `as_stored`. Nothing is unpickled."""
+    if base.revision and Path(base.id).is_dir() and base.revision != _digest(Path(base.id)):
+        raise SteerMoEError(
+            f"{base.id}: holds other weights than the aligner was trained for; "
+            "if they were only saved again, set their `revision` to null in steermoe.json"
+        )
+    if placement.device.type == "meta":  # the shapes alone, which a dry run gets without downloading weights
+        with placement.device:
+            model = loader.from_config(pretrained(AutoConfig, base), dtype=placement.dtype)
+        if loader is AutoModelForSpeechSeq2Seq:
+            model.generation_config = pretrained(GenerationConfig, base)
+    else:
+        model = pretrained(loader, base, dtype="auto" if as_stored else placement.dtype, use_safetensors=True)
+    return model.requires_grad_(False).eval().to(placement.device)

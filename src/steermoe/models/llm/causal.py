@@ -1,0 +1,179 @@
+"""Any causal LLM of transformers, frozen: it scores given text, or writes its own."""
+
+import copy
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from transformers import Cache, GradientCheckpointingLayer
+from transformers.cache_utils import DynamicLayer
+
+from steermoe.models.encoders.base import Forced, length_mask
+from steermoe.models.llm.cross_attention import CrossAttention
+from steermoe.models.llm.prompts import Chat, Prompt
+from steermoe.models.llm.tree import Tree, tree_mask
+from steermoe.models.lora import LoRA
+from steermoe.models.search import Beam, Hypothesis, Sampling, finish, searching
+
+
+def _unstrided(_: nn.Module, hidden: tuple[Tensor]) -> Tensor:
+    """Given a slice, such as each row's last position, torch would copy the whole output layer for each row."""
+    return hidden[0].clone(memory_format=torch.contiguous_format)
+
+
+class LLM:
+    def __init__(self, model: Any, tokenizer: Any, attention: CrossAttention | None = None) -> None:
+        self.model, self.attention = model, attention
+        self.chat = Chat(tokenizer)
+        self.layers = nn.ModuleList(part for part in model.modules() if isinstance(part, GradientCheckpointingLayer))
+        self.lora: LoRA | None = None
+        ends = model.generation_config.eos_token_id
+        self.stops = {self.chat.end, *(ends if isinstance(ends, list) else [ends])} - {None}
+        self.max_tokens: int = getattr(model.config.get_text_config(), "max_position_embeddings", 2**15)
+        self.shares_opening = True  # not where a layer is run again, since it would add to the cache twice
+        model.get_output_embeddings().register_forward_pre_hook(_unstrided)
+        # transformers renamed this argument within version 5.
+        self._cache = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+
+    def _forward(self, cache: Cache | None, **inputs: Any) -> tuple[Tensor, Cache | None]:
+        output = self.model(**inputs, **{self._cache: cache})
+        return output.logits, next((value for value in output.values() if isinstance(value, Cache)), None)
+
+    def _trained_parts(self, prompts: Sequence[Prompt], context: Sequence[Tensor] | None, where: Tensor) -> ExitStack:
+        """For one pass: cross-attention if there is context to read, and no LoRA for plain text."""
+        parts = ExitStack()
+        if self.lora and not any(prompt.heard for prompt in prompts):
+            parts.enter_context(self.lora.switched_off())
+        if self.attention and context:
+            parts.enter_context(self.attention.injected(list(self.layers), context, where))
+        return parts
+
+    def _context(self, prompts: Sequence[Prompt]) -> list[Tensor] | None:
+        return self.attention.encode([prompt.memory for prompt in prompts]) if self.attention else None
+
+    @cached_property
+    def _opening(self) -> Cache | None:
+        """The state after the template's opening, which is most of a short clip's prompt.
+
+        None for sliding or recurrent layers, which take neither a tree nor several tokens upon a cache.
+        """
+        if not self.chat.opening:
+            return None
+        with torch.inference_mode(False), torch.no_grad():
+            tokens = torch.tensor([self.chat.opening], device=self.model.device)
+            _, cache = self._forward(None, input_ids=tokens, use_cache=True, logits_to_keep=1)
+        return cache if cache is not None and all(type(layer) is DynamicLayer for layer in cache.layers) else None
+
+    def _skip_opening(self, prompts: Sequence[Prompt]) -> tuple[Sequence[Prompt], Cache | None]:
+        """The prompts without what they all begin with, and the state after it."""
+        alike = self.shares_opening and not self.lora and all(prompt.before == self.chat.opening for prompt in prompts)
+        if not alike or self._opening is None:
+            return prompts, None
+        cache = copy.deepcopy(self._opening)
+        cache.reorder_cache(torch.zeros(len(prompts), dtype=torch.long, device=self.model.device))
+        return [replace(prompt, before=[]) for prompt in prompts], cache
+
+    def embed(self, texts: Sequence[list[int]]) -> Sequence[Tensor]:
+        """One (tokens, width) tensor a text."""
+        flat = torch.tensor([token for text in texts for token in text], dtype=torch.long, device=self.model.device)
+        return self.model.get_input_embeddings()(flat).split([len(text) for text in texts])
+
+    def _inputs(self, prompts: Sequence[Prompt]) -> list[Tensor]:
+        """One (positions, width) tensor a prompt."""
+        parts = self.embed([tokens for prompt in prompts for tokens in (prompt.before, prompt.after)])
+        return [
+            torch.cat([before, after] if prompt.audio is None else [before, prompt.audio.to(before), after])
+            for prompt, before, after in zip(prompts, parts[::2], parts[1::2], strict=True)
+        ]
+
+    def force(self, prompts: Sequence[Prompt], beams: Sequence[Sequence[list[int]]]) -> Forced:
+        """Predict the targets in each prompt's beam in one pass, with logits at their positions alone."""
+        prompts, cache = self._skip_opening(prompts)
+        trees = [Tree.of(len(prompt), beam) for prompt, beam in zip(prompts, beams, strict=True)]
+        full = [replace(prompt, after=prompt.after + tree.tokens) for prompt, tree in zip(prompts, trees, strict=True)]
+        # Padding on the right needs no attention mask: a causal model never looks there.
+        inputs = pad_sequence(self._inputs(full), batch_first=True)
+        branching = {}
+        if any(len(beam) > 1 for beam in beams):
+            branching = tree_mask(trees, 0 if cache is None else len(self.chat.opening), inputs)
+        paths = [(row, path) for row, tree in enumerate(trees) for path in tree.paths]
+        places = [(index, row, position) for index, (row, path) in enumerate(paths) for position in path]
+        owners, rows, positions = torch.tensor(places, device=inputs.device).T
+        states = []
+
+        def select(_: nn.Module, hidden: tuple[Tensor]) -> Tensor:
+            """Selecting just before the output layer leaves any scaling or capping of logits to the model itself."""
+            states.append(hidden[0][rows, positions])
+            return states[0][None]
+
+        replying = ~length_mask([len(prompt) - prompt.replied - 1 for prompt in prompts], inputs)
+        output = self.model.get_output_embeddings()
+        with output.register_forward_pre_hook(select), self._trained_parts(prompts, self._context(prompts), replying):
+            logits, _ = self._forward(cache, inputs_embeds=inputs, use_cache=cache is not None, **branching)
+        flat = torch.tensor([token for beam in beams for target in beam for token in target], device=inputs.device)
+        return Forced(logits[0].float(), flat, owners, states[0])
+
+    def score(self, prompts: Sequence[Prompt], beams: Sequence[Sequence[list[int]]]) -> list[list[float]]:
+        """The log-probability of each target in each prompt's beam."""
+        targets = [target for beam in beams for target in beam]
+        if self._opening is None:
+            repeated = [prompt for prompt, beam in zip(prompts, beams, strict=True) for _ in beam]
+            forced = self.force(repeated, [[target] for target in targets])
+        else:
+            forced = self.force(prompts, beams)
+        costs = F.cross_entropy(forced.logits, forced.targets, reduction="none").cpu()
+        scores = (-row.sum().item() for row in costs.split([len(target) for target in targets]))
+        return [list(islice(scores, len(beam))) for beam in beams]
+
+    def write(
+        self, prompts: Sequence[Prompt], budgets: Sequence[int], beam: int = 1, stop_loops: bool = True
+    ) -> list[Hypothesis]:
+        """The best continuation of each prompt. It never samples, whatever the LLM's generation config says."""
+        return [found[0] for found in finish(self.writing(prompts, budgets, beam, stop_loops))]
+
+    def writing(
+        self,
+        prompts: Sequence[Prompt],
+        budgets: Sequence[int],
+        beam: int,
+        stop_loops: bool,
+        sampling: Sampling | None = None,
+    ) -> Iterator[list[Beam]]:
+        """The searches after each token."""
+        prompts, cache = self._skip_opening(prompts)
+        context = self._context(prompts)
+        inputs = pad_sequence(self._inputs(prompts), batch_first=True, padding_side="left")
+        mask = length_mask([len(prompt) for prompt in prompts], inputs).flip(1).long()
+        mask = F.pad(mask, (0 if cache is None else len(self.chat.opening), 0), value=1)
+
+        def read(count: int, **given: Tensor) -> Tensor:
+            nonlocal cache
+            positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -count:]
+            with self._trained_parts(prompts, context, positions == positions[:, -1:]):
+                logits, cache = self._forward(
+                    cache, **given, attention_mask=mask, position_ids=positions, use_cache=True, logits_to_keep=1
+                )
+            return (sampling or Sampling()).perturb(logits[:, -1].float()).log_softmax(-1)
+
+        def step(clips: Tensor, parents: Tensor, tokens: Tensor) -> Tensor:
+            nonlocal mask, context
+            assert cache is not None
+            if parents.tolist() != list(range(len(mask))):
+                cache.reorder_cache(parents)
+                context = context and [part[parents] for part in context]
+            mask = F.pad(mask[parents], (0, 1), value=1)
+            return read(1, input_ids=tokens[:, None])
+
+        def spell(tokens: Sequence[int]) -> str:
+            return self.chat.tokenizer.decode(list(tokens), skip_special_tokens=True).strip()
+
+        first = read(inputs.shape[1], inputs_embeds=inputs)
+        return searching(first, step, budgets, beam, self.stops, spell, stop_loops)

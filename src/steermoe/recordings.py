@@ -1,0 +1,158 @@
+"""From recordings of any length to turns, and from their segments back to one transcript each."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import TypeVar
+
+import numpy as np
+
+from steermoe.audio.reading import BLOCK, SAMPLE_RATE, Audio, Sound, Span, Waveform, open_audio, read_audio
+from steermoe.audio.spans import cut, read_spans, spans_of
+from steermoe.audio.speakers import check_extra, find_speakers
+from steermoe.audio.voice import Piece, find_turns, has_long_pause
+from steermoe.decoding.pipeline import recognize, settled
+from steermoe.decoding.turns import Turn, allowed_languages, row_languages
+from steermoe.errors import SteerMoEError
+from steermoe.manifest import Listed, Row, sessions
+from steermoe.models.llm.context import FUTURE_TURNS, PAST_TURNS, Neighbour
+from steermoe.models.network import Network
+from steermoe.options import DecodeOptions
+from steermoe.transcripts.results import Segment, Transcript
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Recording:
+    """An input: a row that describes it, and its audio where that is not at the row's path."""
+
+    row: Row
+    audio: Audio | None = None
+    rate: int | None = None
+    limit: float = np.inf  # seconds
+
+
+@dataclass(frozen=True)
+class End:
+    """Follows a recording's last turn in the stream."""
+
+    id: str
+    error: SteerMoEError | None = None
+
+
+Watch = Callable[[Iterator[Segment | End]], Iterator[Segment | End]]
+
+
+class Reader:
+    """Streams turns. A recording that fits the encoder, without a long pause, is one turn. Any other is cut."""
+
+    def __init__(self, network: Network, options: DecodeOptions, rehear: bool = False) -> None:
+        """With `rehear`, a listed neighbour's audio is recognised even where its text is given."""
+        allowed_languages(network, options.language)  # a bad option is one error, not one for each row
+        if options.speakers:
+            check_extra()
+        self.network, self.options, self.rehear = network, options, rehear
+        self.spans = read_spans(options.turns, options.encoding) if options.turns else None
+
+    def stream(self, recordings: Sequence[Recording]) -> Iterator[Turn | End]:
+        for recording in recordings:
+            try:
+                yield from self._turns(recording, alone=len(recordings) == 1)
+                yield End(recording.row.id)
+            except SteerMoEError as error:
+                yield End(recording.row.id, error)
+
+    def _turns(self, recording: Recording, alone: bool) -> Iterator[Turn]:
+        row, audio = recording.row, recording.row.audio if recording.audio is None else recording.audio
+        languages = row_languages(self.network, row.id, self.options.language or row.language)
+        session: Hashable = row.session or object()
+        listed = self._listed(row, languages)
+        with open_audio(audio, row.span, recording.rate, row.audio, recording.limit) as sound:
+            for span, piece, whole in self._pieces(sound, alone):
+                start = span.start + piece.start
+                id = row.id if whole else f"{row.id}@{start:.2f}"
+                yield Turn(id, piece.samples, languages, start, session, span.speaker, listed)
+
+    def _pieces(self, sound: Sound, alone: bool) -> Iterator[tuple[Span, Piece, bool]]:
+        """With the span that each lies in, and whether it is the whole recording."""
+        parts: Iterable[tuple[Span, Iterable[Waveform]]] = [(sound.span, sound.mono())]
+        window, divided = self.network.encoder.window, bool(self.spans or self.options.speakers)
+        if divided:
+            spans = (
+                spans_of(self.spans, sound.name, alone)
+                if self.spans
+                else find_speakers(sound, window, self.options.speakers)
+            )
+            parts = (
+                (span, np.split(samples, range(BLOCK, len(samples), BLOCK))) for span, samples in cut(sound, spans)
+            )
+        for span, blocks in parts:
+            rest = iter(blocks)
+            first = list(islice(rest, 2))
+            if len(first) == 1 and len(first[0]) <= window * SAMPLE_RATE and not has_long_pause(first[0]):
+                yield span, Piece(0.0, first[0]), not divided
+            else:
+                yield from ((span, piece, False) for piece in find_turns(chain(first, rest), window))
+
+    def _listed(self, row: Row, languages: tuple[str, ...]) -> tuple[list[Neighbour | Turn], ...] | None:
+        if not row.lists_context or self.options.context == "none":
+            return None
+
+        def read(turn: Listed) -> Neighbour | Turn:
+            if turn.audio and (self.rehear or not turn.text):
+                return Turn(
+                    turn.audio, read_audio(turn.audio, self.network.encoder.window), languages, speaker=turn.speaker
+                )
+            return Neighbour(turn.text or "", turn.speaker)
+
+        past, future = (row.context_history or ())[-PAST_TURNS:], (row.context_future or ())[:FUTURE_TURNS]
+        return [*map(read, past)], [*map(read, future)]
+
+
+def gather(items: Iterable[R | End]) -> Iterator[tuple[End, list[R]]]:
+    """Each recording's end, with what came of its turns."""
+    found: list[R] = []
+    for item in items:
+        if isinstance(item, End):
+            yield item, found
+            found = []
+        else:
+            found.append(item)
+
+
+def by_session(rows: Sequence[Row], work: Callable[[list[int]], Iterable[R]]) -> Iterator[R]:
+    """`work` gets the rows' indices with each session's together and in order. Its results come in the rows' order."""
+    order = [index for session in sessions(rows) for index in session]
+    results = zip(order, work(order), strict=True)
+
+    def restored() -> Iterator[R]:
+        early: dict[int, R] = {}
+        for index in range(len(rows)):
+            while index not in early:
+                early.update([next(results)])
+            yield early.pop(index)
+
+    return restored()
+
+
+def transcript_of(id: str, found: Sequence[Segment]) -> Transcript:
+    """Among several turns, those without words are left out."""
+    return Transcript(id, tuple(segment for segment in found if segment.text or len(found) == 1))
+
+
+def transcribe(
+    network: Network,
+    recordings: Sequence[Recording],
+    options: DecodeOptions,
+    watch: Watch = iter,
+) -> Iterator[Transcript | SteerMoEError]:
+    """A transcript or an error for each recording, in order. `watch` sees the segments as they come."""
+    options = settled(network, options)
+    reader = Reader(network, options)
+
+    def work(order: list[int]) -> Iterator[Transcript | SteerMoEError]:
+        found = watch(recognize(network, reader.stream([recordings[index] for index in order]), options))
+        return (end.error or transcript_of(end.id, parts) for end, parts in gather(found))
+
+    return by_session([recording.row for recording in recordings], work)

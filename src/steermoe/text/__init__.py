@@ -1,0 +1,1 @@
+"""Language codes, and the normalising and restyling of transcripts."""

@@ -1,0 +1,58 @@
+"""What recognition returns."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from steermoe.text.languages import UNSPACED
+
+
+@dataclass(frozen=True)
+class Word:
+    start: float
+    end: float
+    text: str  # with its punctuation, and the space before it
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One turn, or the part of it that is in one language."""
+
+    start: float
+    end: float
+    text: str
+    language: str | None
+    runaway: bool = False  # the decoder looped or used up its tokens: words may be missing
+    confidence: float = 1.0  # the geometric mean of the probabilities of the first pass's tokens
+    speaker: str | None = None
+    first_pass: str | None = None  # where the second pass changed the text
+    words: tuple[Word, ...] | None = None
+
+
+def join_texts(parts: Iterable[tuple[str, str | None]]) -> str:
+    """Texts with their languages; there is no space between two in languages that write none."""
+    pieces: list[str] = []
+    closed = False
+    for text, language in parts:
+        if text:
+            pieces += ["" if not pieces or (closed and language in UNSPACED) else " ", text]
+            closed = language in UNSPACED
+    return "".join(pieces)
+
+
+@dataclass(frozen=True)
+class Transcript:
+    id: str  # a row's `utt_id`, or a file's path
+    segments: tuple[Segment, ...]
+
+    @property
+    def language(self) -> str | None:
+        """The language that it opens in."""
+        return next((segment.language for segment in self.segments if segment.language), None)
+
+    @property
+    def text(self) -> str:
+        return join_texts((segment.text, segment.language) for segment in self.segments)
+
+    @property
+    def runaway(self) -> bool:
+        return any(segment.runaway for segment in self.segments)

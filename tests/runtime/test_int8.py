@@ -1,0 +1,90 @@
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+from tiny import CHATS, CPU, build, save_llm, sound
+from torch import nn
+from transformers import AutoConfig, AutoModelForCausalLM
+
+import steermoe
+from steermoe import SteerMoEError
+from steermoe.chat import answer
+from steermoe.models.network import Network
+from steermoe.runtime.int8 import Int8Linear
+from steermoe.runtime.placement import choose_placement
+from steermoe.store import save_network
+
+
+@pytest.fixture
+def linear():
+    torch.manual_seed(0)
+    return nn.Linear(256, 600).requires_grad_(False)
+
+
+def error(found, wanted):
+    return ((found - wanted).norm() / wanted.norm()).item()
+
+
+@pytest.mark.parametrize("width", [256, 48, 7])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_it_is_close_to_the_layer_at_any_width(width, dtype):
+    torch.manual_seed(0)
+    layer, inputs = nn.Linear(width, 9).requires_grad_(False), torch.randn(2, 5, width)
+    wanted = layer(inputs)
+    found = Int8Linear(layer, dtype)(inputs.to(dtype))
+    assert found.dtype == dtype and error(found, wanted) < 0.02
+
+
+def test_a_huge_channel_does_not_drown_the_others(linear):
+    inputs = torch.randn(20, 256)
+    inputs[:, 3], linear.weight[:, 3] = 100, 0
+    quiet = inputs.index_fill(1, torch.tensor(3), 0)
+    twin = Int8Linear(linear, torch.float32)
+    # What the channel adds through the rounded weights is the same in every row.
+    offset = twin(inputs - quiet) - linear.bias
+    assert error(twin(inputs) - offset, linear(inputs)) < 0.1  # one step of a plain scale is 0.79, which gives 0.23
+
+
+def test_a_row_is_the_same_in_any_batch_and_none_or_zeros_do_no_harm(linear):
+    twin, row = Int8Linear(linear, torch.float32), torch.randn(1, 256).mul(64).round()
+    batch = twin(torch.cat([1000 * torch.randn(7, 256), row, torch.zeros(1, 256)]))
+    assert torch.equal(batch[7:8], twin(row)) and torch.equal(batch[8], linear.bias)
+    assert twin(row[:0]).shape == (0, 600)
+
+
+@pytest.mark.parametrize("kind", CHATS)
+def test_the_llm_scores_in_int8_and_answers_with_its_own_weights(kind, whisper, tmp_path):
+    exact = build(whisper, save_llm(tmp_path, kind))
+    tuned = Network(exact.config, replace(CPU, int8=True))
+    prompt, beam = exact.llm.chat.around("Go.", None), [exact.llm.chat.target(text) for text in ("to be", "two bees")]
+    wanted, found = (network.scribe.score([prompt], [beam])[0] for network in (exact, tuned))
+    assert found != wanted and found == pytest.approx(wanted, rel=0.03)
+    assert answer(tuned, [prompt], 12) == answer(exact, [prompt], 12)
+
+
+def test_an_llm_that_reads_its_own_weights_keeps_them(whisper, llm, tmp_path):
+    shutil.copytree(llm, tmp_path / "mamba")
+    sizes = {"vocab_size": 300, "hidden_size": 16, "num_hidden_layers": 1, "state_size": 4}
+    AutoModelForCausalLM.from_config(AutoConfig.for_model("falcon_mamba", **sizes)).save_pretrained(tmp_path / "mamba")
+    tuned = Network(build(whisper, str(tmp_path / "mamba")).config, replace(CPU, int8=True))
+    assert tuned.scribe is tuned.llm
+
+
+@pytest.mark.parametrize("shape", [{}, {"lora": 2, "llm_lora": 2}])
+def test_a_saved_model_hears_nearly_the_same(whisper, llm, tmp_path, shape):
+    network = build(whisper, llm, **shape)
+    for name, weight in network.aligner.named_parameters():
+        if "lora_B" in name:
+            weight.data.normal_(0, 0.3)
+    save_network(network, tmp_path, "")
+    tuned = steermoe.load(tmp_path, device="cpu", dtype="int8")
+    assert any(isinstance(layer, Int8Linear) for layer in tuned.network.encoder.blocks.modules())
+    assert error(tuned.network.encode([sound(1)]).hidden, network.encode([sound(1)]).hidden) < 0.06
+    assert tuned.transcribe(sound(1), rate=16000, words=True).segments
+
+
+def test_training_never_uses_it(train):
+    assert not choose_placement("cpu", training=True).int8 and not choose_placement("cpu", "float32").int8
+    with pytest.raises(SteerMoEError, match="int8"):
+        train("run", dtype="int8")

@@ -1,7 +1,7 @@
 """The one normaliser: what is left of a transcript when only its words count."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import regex
@@ -9,7 +9,7 @@ from opencc import OpenCC
 from unicode_rbnf import FormatPurpose, RbnfEngine
 from whisper_normalizer.english import EnglishTextNormalizer
 
-NORMALIZER = "steermoe-1"
+NORMALIZER = "steermoe-1"  # Any change to what `tokens` returns needs a new name.
 
 _BY_CHARACTER = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _TOKEN = regex.compile(rf"[{_BY_CHARACTER}]|[^\s{_BY_CHARACTER}]+")
@@ -21,8 +21,16 @@ _NUMBER = regex.compile(r"(?P<digits>[1-9][0-9]{0,2}(?:[.,][0-9]{3})+(?![0-9])|[
 _INVISIBLE = regex.compile(r"\p{Cf}")
 _NOT_WORD = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
 
-_english = cache(EnglishTextNormalizer)
 _opencc = cache(OpenCC)
+
+
+@cache
+def _english() -> Callable[[str], str]:
+    """Whisper's English normaliser as OpenAI released it, which is the library's without four rules of its own."""
+    normalizer = EnglishTextNormalizer()
+    for word in ("cause", "dunno", "kinda", "sorta"):
+        del normalizer.replacers[rf"\b{word}\b"]
+    return normalizer
 
 
 @cache

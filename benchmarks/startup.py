@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from steermoe.runtime.placement import Placement
-from steermoe.training.build import build_network
+from steermoe.training.build import build_model
 from steermoe.training.corpus import read_corpus
 from steermoe.training.examples import Planner
 from steermoe.training.recipe_files import read_recipe
@@ -32,7 +32,7 @@ if __name__ == "__main__":
                 print(json.dumps(row | {"text": text, "language": "en", "session": index // 100}), file=file)
         began = time.monotonic()
         recipe = read_recipe("base", data={"train": [str(manifest)], "crops": 0, "holdout": 1e-4})
-        network = build_network(recipe, Placement(torch.device("meta"), torch.float32))
+        network = build_model(recipe, Placement(torch.device("meta"), torch.float32))
         clips, _ = read_corpus(network, recipe)
         next(Planner(network, clips, recipe.augment, recipe.data.balance).epoch([0], 60))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

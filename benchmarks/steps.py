@@ -20,7 +20,7 @@ from transformers import AutoConfig, GenerationConfig, PreTrainedModel
 from steermoe.manifest import read_manifest
 from steermoe.models.config import Architecture, ModelConfig
 from steermoe.models.llm.context import Context
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.runtime.placement import choose_placement
 from steermoe.training.examples import Example
 from steermoe.training.recipe import Losses, Run, Stage
@@ -71,7 +71,7 @@ if __name__ == "__main__":
     rows = read_manifest(given.manifest)[: max([given.batch, *given.decode])]
     clips, texts = [row.read(30) for row in rows], [(row.text or "").lower() for row in rows]
     placement = choose_placement(given.device, given.dtype, training=True)
-    ours = Network(
+    ours = SteerMoE(
         ModelConfig(architecture=Architecture(encoder=given.encoder, llm=given.llm, instruction="Transcribe.")),
         placement,
     )

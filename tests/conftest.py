@@ -6,7 +6,7 @@ from tiny import build, encode, save_conformer, save_llm, save_whisper, sound, w
 import steermoe
 from steermoe.decoding import neighbours
 from steermoe.models.llm.context import Neighbour
-from steermoe.store import save_network
+from steermoe.store import save_model
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -49,7 +49,7 @@ def trusting(monkeypatch):
 
 @pytest.fixture
 def folder(network, tmp_path):
-    save_network(network, tmp_path / "model", "")
+    save_model(network, tmp_path / "model", "")
     return tmp_path / "model"
 
 

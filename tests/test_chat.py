@@ -29,7 +29,7 @@ def test_bad_questions_are_refused(network, question, message):
 
 def test_a_plain_whisper_only_transcribes(whisper):
     model = steermoe.load(whisper)
-    assert model.network.encode([sound(0.5)]).frames == [1500]
+    assert model.network.encoder.encode([sound(0.5)]).frames == [1500]
     with pytest.raises(SteerMoEError, match="has no LLM"):
         model.ask("Why?")
     with pytest.raises(SteerMoEError, match="decode with draft"):

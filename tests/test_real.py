@@ -55,7 +55,7 @@ def test_a_short_and_a_long_clip_alone_together_and_reversed(model):
 def test_29_seconds_of_fast_thai_fit_the_budget(model):
     sentence = "วันนี้อากาศดีมากเราจึงออกไปเดินเล่นที่สวนสาธารณะใกล้บ้าน"
     text = (sentence * 9)[: 29 * 16]  # 16 characters a second; read speech has about 10
-    assert model.network.head.fits(text)
+    assert model.network.decoder.fits(text)
     assert len(model.network.llm.chat.target(text)) < token_budget(29)
 
 
@@ -79,7 +79,7 @@ def test_a_plain_whisper_says_what_transformers_makes_it_say(beam):
     processor = WhisperProcessor.from_pretrained("openai/whisper-tiny")
     with torch.no_grad():
         features = processor(clip, sampling_rate=16000, return_tensors="pt").input_features
-        expected = stock.network.encoder.model.generate(features, num_beams=beam, task="transcribe")
+        expected = stock.network.encoder.base.model.generate(features, num_beams=beam, task="transcribe")
     text = processor.batch_decode(expected, skip_special_tokens=True)[0].strip()
     assert stock.transcribe(clip, rate=16000, beam=beam).text == text
 

@@ -24,7 +24,7 @@ def test_a_batch_gives_what_its_clips_give_alone(whisper, llm, mode, beam):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_a_decoder_that_never_ends_is_bounded_and_marked(network, mode):
-    for model, ends in ((network.head.model, [network.head.end]), (network.llm.model, list(network.llm.stops))):
+    for model, ends in ((network.decoder.model, [network.decoder.end]), (network.llm.model, list(network.llm.stops))):
         never = torch.tensor(ends)
         model.get_output_embeddings().register_forward_hook(lambda _, __, out, n=never: out.index_fill(-1, n, -1e9))
     transcript = Model(network).transcribe(sound(0.5), rate=16000, decode=mode)

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from steermoe.audio.reading import SAMPLE_RATE, read_audio
 from steermoe.models.config import Architecture, ModelConfig
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.runtime.placement import choose_placement
 from steermoe.store import WEIGHTS, read_tensors
 
@@ -157,7 +157,7 @@ def build(whisper, llm, joint=None, **shape):
     config = ModelConfig(
         architecture=architecture, skills=("draft", "write"), decode="joint", joint=joint or {"text": 0.5}
     )
-    network = Network(config, CPU)
+    network = SteerMoE(config, CPU)
     if network.aligner.steering:
         network.aligner.steering.vectors.data *= 100  # enough to matter
     return network

@@ -4,44 +4,74 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from steermoe.audio.reading import Audio, audio_name
+import numpy as np
+
+from steermoe.audio.reading import Audio, Waveform, audio_name
 from steermoe.chat import answering, check_question, prompts_about
-from steermoe.decoding.turns import Turn
+from steermoe.decoding.turns import Turn, row_languages
 from steermoe.errors import SteerMoEError
 from steermoe.evaluation.inspection import GROUP_CLIPS, MOST_GROUPS, Inspection, inspect
 from steermoe.evaluation.report import Report, evaluate
 from steermoe.manifest import Row, StrPath, read_manifest, rows_of
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.options import ANSWER_TOKENS, DecodeOptions, Grouping, Precision
 from steermoe.recordings import Recording, Watch, transcribe
 from steermoe.runtime.placement import choose_placement
-from steermoe.store import load_network
-from steermoe.transcripts.results import Transcript
+from steermoe.session import Decoded, Session
+from steermoe.store import load_model
+from steermoe.transcripts.results import Segment, Transcript
 
 
 def load(
     model: StrPath = "default", *, device: str = "auto", dtype: Precision = "auto", distributed: bool = False
 ) -> "Model":
-    """The shipped model; or a model folder or hub id; or a plain Whisper, which runs as stock.
+    """A shipped model, "default" or "whisper"; a model folder or hub id; or a stock Parakeet or Whisper.
 
     With `distributed`, the processes of `torchrun` or `accelerate launch` share the work of `evaluate`.
     """
-    return Model(load_network(model, choose_placement(device, dtype, distributed)))
+    return Model(load_model(model, choose_placement(device, dtype, distributed)))
 
 
 def _recording(audio: Audio | Row, rate: int | None = None) -> Recording:
     return Recording(audio) if isinstance(audio, Row) else Recording(Row.of(audio_name(audio)), audio, rate)
 
 
-class Model:
-    """Audio is a path, a binary file, its bytes, or an array with its `rate`. For `options`, see `DecodeOptions`."""
+class Stream:
+    """One conversation. Each segment is returned once, when later turns can no longer change it."""
 
-    def __init__(self, network: Network) -> None:
-        self.network = network
+    def __init__(self, session: Session) -> None:
+        if session.options.speakers or session.options.turns:
+            raise SteerMoEError("speakers and turns need the whole recording: use transcribe")
+        self._session = session
+
+    def push(self, samples: Waveform) -> list[Segment]:
+        """The next samples: one channel of floats from -1 to 1, at 16 kHz."""
+        samples = np.asarray(samples)
+        if samples.ndim != 1 or samples.dtype.kind != "f" or not np.isfinite(samples).all():
+            raise SteerMoEError("push takes one channel of finite floats, at 16 kHz")
+        self._session.push_audio(samples.astype(np.float32))
+        return self._segments()
+
+    def close(self) -> list[Segment]:
+        self._session.close()
+        return self._segments()
+
+    def _segments(self) -> list[Segment]:
+        return [event.segment for event in self._session.events() if isinstance(event, Decoded) and event.segment.text]
+
+
+class Model:
+    """Audio is a path, a binary file, its bytes, or an array with its `rate`. For `options`, see `DecodeOptions`.
+
+    Several threads may call one model. They take turns, a batch at a time.
+    """
+
+    def __init__(self, core: SteerMoE) -> None:
+        self.core = core
 
     def transcribe(self, audio: Audio, *, rate: int | None = None, **options: Any) -> Transcript:
         """Transcribe a recording of any length."""
-        (result,) = transcribe(self.network, [_recording(audio, rate)], DecodeOptions(**options))
+        (result,) = transcribe(self.core, [_recording(audio, rate)], DecodeOptions(**options))
         if isinstance(result, SteerMoEError):
             raise result
         return result
@@ -53,7 +83,11 @@ class Model:
 
         Rows of one `session` are each other's context. `watch` wraps the stream of segments, to show progress.
         """
-        return transcribe(self.network, [*map(_recording, recordings)], DecodeOptions(**options), watch)
+        return transcribe(self.core, [*map(_recording, recordings)], DecodeOptions(**options), watch)
+
+    def session(self, **options: Any) -> "Stream":
+        """For a conversation whose audio comes in pieces."""
+        return Stream(Session(self.core, DecodeOptions(**options)))
 
     def ask(self, question: str, audio: Audio | None = None, **options: Any) -> str:
         """Answer a question about `audio`. Without audio this is the plain LLM, decoded greedily."""
@@ -72,13 +106,13 @@ class Model:
         check_question(question)
         settings = DecodeOptions(**options)
         (prompt,) = (
-            [self.network.llm.chat.prompt(question)]
+            [self.core.llm.chat.prompt(question)]
             if audio is None
-            else prompts_about(self.network, [_recording(audio, rate)], [question], settings)
+            else prompts_about(self.core, [_recording(audio, rate)], [question], settings)
         )
         if isinstance(prompt, SteerMoEError):
             raise prompt
-        return (piece for piece, _ in answering(self.network, prompt, max_tokens) if piece)
+        return (piece for piece, _ in answering(self.core, prompt, max_tokens) if piece)
 
     def evaluate(self, manifest: StrPath, *, parts: bool = False, contexts: bool = False, **options: Any) -> Report:
         """Score transcripts against `text` and answers against `answer`.
@@ -86,7 +120,7 @@ class Model:
         `parts` adds what the draft, the LLM and its audio each give; `contexts`, what each kind of context does.
         """
         settings = DecodeOptions(**options)
-        return evaluate(self.network, read_manifest(manifest, settings.encoding), settings, manifest, parts, contexts)
+        return evaluate(self.core, read_manifest(manifest, settings.encoding), settings, manifest, parts, contexts)
 
     def inspect(
         self, source: StrPath | None = None, *, by: Grouping = "language", encoding: str = "utf-8-sig"
@@ -95,11 +129,14 @@ class Model:
         groups: dict[str, list[Row]] = {}
         for row in [] if source is None else rows_of(source, encoding):
             groups.setdefault(getattr(row, by) or "all", []).append(row)
-        window = self.network.encoder.window
+        window = self.core.encoder.window
         return inspect(
-            self.network,
+            self.core,
             {
-                name: (Turn(row.id, row.read(window)) for row in rows[:GROUP_CLIPS])
+                name: (
+                    Turn(row.id, row.read(window), row_languages(self.core, row.id, row.language))
+                    for row in rows[:GROUP_CLIPS]
+                )
                 for name, rows in islice(groups.items(), MOST_GROUPS)
             },
         )

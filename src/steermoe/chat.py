@@ -7,14 +7,15 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from steermoe.decoding.pipeline import recognize
-from steermoe.decoding.turns import Turn, in_batches
+from steermoe.decoding.turns import End, Turn, in_batches
 from steermoe.errors import SteerMoEError
 from steermoe.models.llm.prompts import Prompt, about
-from steermoe.models.network import Network
-from steermoe.models.search import Hypothesis, Sampling
+from steermoe.models.model import SteerMoE
+from steermoe.models.search import Beam, Hypothesis, Sampling
 from steermoe.options import DecodeOptions, check_text
-from steermoe.recordings import End, Reader, Recording, gather
+from steermoe.recordings import Reader, Recording, gather
+from steermoe.runtime.batching import map_grouped
+from steermoe.session import recognize
 from steermoe.text.normalize import tokens
 from steermoe.transcripts.results import Segment, join_texts
 
@@ -29,45 +30,53 @@ def check_question(question: str) -> None:
     check_text(question, "the question")
 
 
-def prompt_limit(network: Network) -> int:
-    return min(MAX_PROMPT_TOKENS, network.llm.max_tokens - 1)
+def prompt_limit(model: SteerMoE) -> int:
+    return min(MAX_PROMPT_TOKENS, model.llm.max_tokens - 1)
 
 
-def _budgets(network: Network, prompts: Sequence[Prompt], max_tokens: int) -> list[int]:
+def _budgets(model: SteerMoE, prompts: Sequence[Prompt], max_tokens: int) -> list[int]:
     if max_tokens < 1:
         raise SteerMoEError(f"max tokens {max_tokens}: an answer needs at least 1")
-    if (longest := max(map(len, prompts))) > prompt_limit(network):
-        raise SteerMoEError(f"the question makes a prompt of {longest} tokens; shorten it to {prompt_limit(network)}")
-    return [min(max_tokens, network.llm.max_tokens - len(prompt)) for prompt in prompts]
+    if (longest := max(map(len, prompts))) > prompt_limit(model):
+        raise SteerMoEError(f"the question makes a prompt of {longest} tokens; shorten it to {prompt_limit(model)}")
+    return [min(max_tokens, model.llm.max_tokens - len(prompt)) for prompt in prompts]
 
 
 @torch.inference_mode()
-def answer(network: Network, prompts: Sequence[Prompt], max_tokens: int) -> list[Hypothesis]:
+def answer(model: SteerMoE, prompts: Sequence[Prompt], max_tokens: int) -> list[Hypothesis]:
     """The LLM's greedy answers. Repeating oneself may be what was asked, so only `max_tokens` stops them."""
-    return network.llm.write(prompts, _budgets(network, prompts, max_tokens), stop_loops=False)
+    with model.lock:
+        return model.llm.write(prompts, _budgets(model, prompts, max_tokens), stop_loops=False)
 
 
 @torch.inference_mode()
 def answering(
-    network: Network, prompt: Prompt, max_tokens: int, sampling: Sampling | None = None
+    model: SteerMoE, prompt: Prompt, max_tokens: int, sampling: Sampling | None = None
 ) -> Iterator[tuple[str, Hypothesis | None]]:
     """After each token, the whole characters that it adds to the answer; after the last, the answer too."""
     sent = 0
-    for (search,) in network.llm.writing([prompt], _budgets(network, [prompt], max_tokens), 1, False, sampling):
+    with model.lock:
+        steps = model.llm.writing([prompt], _budgets(model, [prompt], max_tokens), 1, False, sampling)
+
+    def step() -> list[Beam] | None:
+        with model.lock:  # a token at a time, so that a caller who stops reading holds nobody up
+            return next(steps, None)
+
+    for (search,) in iter(step, None):
         text = search.text if search.done else search.text.rstrip("\ufffd")
         yield text[sent:], search.finished[0] if search.done else None
         sent = max(sent, len(text))
 
 
-def passages(network: Network, segments: Sequence[Segment], question: str, room: int) -> str:
+def passages(model: SteerMoE, segments: Sequence[Segment], question: str, room: int) -> str:
     """The transcript if it fits `room` tokens. Else the turns near the question's rarer words, and an even spread."""
     said = [segment for segment in segments if segment.text]
     named = len({segment.speaker for segment in said}) > 1
     lines = [f"\n{segment.speaker or '?'}: {segment.text}" if named else segment.text for segment in said]
-    costs = [len(network.llm.chat.tokens(" " + line)) for line in lines]
+    costs = [len(model.llm.chat.tokens(" " + line)) for line in lines]
     kept = set(range(len(said)))
     if sum(costs) > room:
-        kept, gap = set(), len(network.llm.chat.tokens(" " + GAP))
+        kept, gap = set(), len(model.llm.chat.tokens(" " + GAP))
         for index in _by_relevance([segment.text for segment in said], question):
             if (room := room - costs[index] - gap) < 0:
                 break
@@ -92,37 +101,50 @@ def _by_relevance(texts: Sequence[str], question: str) -> list[int]:
     return sorted(range(len(texts)), key=lambda index: (-near[index], f"{index:032b}"[::-1]))
 
 
-@torch.inference_mode()
-def audio_tokens(network: Network, turns: Sequence[Turn]) -> list[Tensor]:
-    encode = network.encode if network.aligner.kept is None else network.encode_kept
-    return in_batches(network, lambda batch: network.audio_tokens(encode([turn.samples for turn in batch])), turns)
+def listener(model: SteerMoE, said: Sequence[Segment]) -> SteerMoE | None:
+    """The model whose audio tokens the LLM gets for a clip with these words. A fallback is loaded only for sounds."""
+    if model.config.llm_hears:
+        return model
+    if model.config.architecture.fallback is None or any(segment.text for segment in said):
+        return None
+    fallback = model.fallback
+    same_llm = fallback.config.architecture.llm == model.config.architecture.llm
+    return fallback if same_llm and fallback.config.llm_hears else None
+
+
+def audio_tokens(model: SteerMoE, turns: Sequence[Turn]) -> list[Tensor]:
+    def work(batch: list[Turn]) -> list[Tensor]:
+        clips, tail = [turn.samples for turn in batch], model.config.kept_tail
+        return model.projector(model.encoder.encode(clips) if tail is None else model.encoder.encode_kept(clips, tail))
+
+    return in_batches(model, work, turns)
 
 
 def prompts_about(
-    network: Network, recordings: Sequence[Recording], questions: Sequence[str], options: DecodeOptions
+    model: SteerMoE, recordings: Sequence[Recording], questions: Sequence[str], options: DecodeOptions
 ) -> list[Prompt | SteerMoEError]:
     """For each recording: its audio tokens if it is one clip, its words where it has speech, and the question."""
     clips: dict[int, Turn] = {}
 
     def noting_clips() -> Iterator[Turn | End]:
         index = 0
-        for item in Reader(network, options).stream(recordings):
-            if isinstance(item, Turn) and item.id == recordings[index].row.id and network.config.llm_hears:
+        for item in Reader(model, options).stream(recordings):
+            if isinstance(item, Turn) and item.id == recordings[index].row.id:
                 clips[index] = item
             index += isinstance(item, End)
             yield item
 
-    chat, stream = network.llm.chat, noting_clips()
+    chat, stream = model.llm.chat, noting_clips()
     found = list(
-        gather(
-            recognize(network, stream, options) if network.config.modes else (i for i in stream if isinstance(i, End))
-        )
+        gather(recognize(model, stream, options) if model.config.modes else (i for i in stream if isinstance(i, End)))
     )
-    audio = dict(zip(clips, audio_tokens(network, list(clips.values())), strict=True))
+    listeners = {index: own for index in clips if (own := listener(model, found[index][1]))}
+    heard = map_grouped(audio_tokens, [clips[index] for index in listeners], list(listeners.values()))
+    audio = dict(zip(listeners, heard, strict=True))
     prompts: list[Prompt | SteerMoEError] = []
     for index, ((end, said), question) in enumerate(zip(found, questions, strict=True)):
-        room = prompt_limit(network) - len(chat.prompt(question, audio.get(index))) - FRAME_TOKENS
-        words = passages(network, said, question, room)
+        room = prompt_limit(model) - len(chat.prompt(question, audio.get(index))) - FRAME_TOKENS
+        words = passages(model, said, question, room)
         if end.error or (
             not any(segment.text for segment in said) and index not in audio
         ):  # the LLM would make something up

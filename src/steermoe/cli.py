@@ -38,7 +38,7 @@ app = typer.Typer(
 )
 log = logging.getLogger("steermoe")
 
-ModelName = Annotated[str, Option("--model", help="A model folder, a hub id, or a plain Whisper.")]
+ModelName = Annotated[str, Option("--model", help="default, whisper, a model folder, a hub id, or a stock model.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, mps...")]
 Dtype = Annotated[Precision, Option(help="The precision of the frozen models.")]
 Mode = Annotated[Decode | None, Option(help="By default the model's best. llm is the paper's system.")]
@@ -258,7 +258,7 @@ def serve(
     from steermoe.server.run import serve
 
     options, limits = DecodeOptions(decode, beam, context=context), Limits(max_requests, max_megabytes, max_hours)
-    serve(lambda: _load(model, device, dtype).network, options, host, port, api_key, limits)
+    serve(lambda: _load(model, device, dtype).core, options, host, port, api_key, limits)
 
 
 def _hide_loading_bars() -> None:

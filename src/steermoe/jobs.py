@@ -10,11 +10,11 @@ from pathlib import Path
 from steermoe.api import Model
 from steermoe.corpora.header import read_header
 from steermoe.corpora.source import AUDIO, files_under
+from steermoe.decoding.turns import End
 from steermoe.errors import SteerMoEError
 from steermoe.manifest import Row, is_manifest, rows_of
 from steermoe.options import DecodeOptions, Format
 from steermoe.progress import bar
-from steermoe.recordings import End
 from steermoe.store import find_model
 from steermoe.transcripts.formats import FORMATS, TIMED
 from steermoe.transcripts.outputs import OutputFolder

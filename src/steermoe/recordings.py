@@ -11,13 +11,13 @@ from steermoe.audio.reading import BLOCK, SAMPLE_RATE, Audio, Sound, Span, Wavef
 from steermoe.audio.spans import cut, read_spans, spans_of
 from steermoe.audio.speakers import check_extra, find_speakers
 from steermoe.audio.voice import Piece, find_turns, has_long_pause
-from steermoe.decoding.pipeline import recognize, settled
-from steermoe.decoding.turns import Turn, allowed_languages, row_languages
+from steermoe.decoding.turns import End, Turn, allowed_languages, row_languages
 from steermoe.errors import SteerMoEError
 from steermoe.manifest import Listed, Row, sessions
 from steermoe.models.llm.context import FUTURE_TURNS, PAST_TURNS, Neighbour
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.options import DecodeOptions
+from steermoe.session import recognize, with_defaults
 from steermoe.transcripts.results import Segment, Transcript
 
 R = TypeVar("R")
@@ -33,26 +33,18 @@ class Recording:
     limit: float = np.inf  # seconds
 
 
-@dataclass(frozen=True)
-class End:
-    """Follows a recording's last turn in the stream."""
-
-    id: str
-    error: SteerMoEError | None = None
-
-
 Watch = Callable[[Iterator[Segment | End]], Iterator[Segment | End]]
 
 
 class Reader:
     """Streams turns. A recording that fits the encoder, without a long pause, is one turn. Any other is cut."""
 
-    def __init__(self, network: Network, options: DecodeOptions, rehear: bool = False) -> None:
+    def __init__(self, model: SteerMoE, options: DecodeOptions, rehear: bool = False) -> None:
         """With `rehear`, a listed neighbour's audio is recognised even where its text is given."""
-        allowed_languages(network, options.language)  # a bad option is one error, not one for each row
+        allowed_languages(model, options.language)  # a bad option is one error, not one for each row
         if options.speakers:
             check_extra()
-        self.network, self.options, self.rehear = network, options, rehear
+        self.model, self.options, self.rehear = model, options, rehear
         self.spans = read_spans(options.turns, options.encoding) if options.turns else None
 
     def stream(self, recordings: Sequence[Recording]) -> Iterator[Turn | End]:
@@ -65,7 +57,7 @@ class Reader:
 
     def _turns(self, recording: Recording, alone: bool) -> Iterator[Turn]:
         row, audio = recording.row, recording.row.audio if recording.audio is None else recording.audio
-        languages = row_languages(self.network, row.id, self.options.language or row.language)
+        languages = row_languages(self.model, row.id, self.options.language or row.language)
         session: Hashable = row.session or object()
         listed = self._listed(row, languages)
         with open_audio(audio, row.span, recording.rate, row.audio, recording.limit) as sound:
@@ -77,7 +69,7 @@ class Reader:
     def _pieces(self, sound: Sound, alone: bool) -> Iterator[tuple[Span, Piece, bool]]:
         """With the span that each lies in, and whether it is the whole recording."""
         parts: Iterable[tuple[Span, Iterable[Waveform]]] = [(sound.span, sound.mono())]
-        window, divided = self.network.encoder.window, bool(self.spans or self.options.speakers)
+        window, divided = self.model.encoder.window, bool(self.spans or self.options.speakers)
         if divided:
             spans = (
                 spans_of(self.spans, sound.name, alone)
@@ -102,7 +94,7 @@ class Reader:
         def read(turn: Listed) -> Neighbour | Turn:
             if turn.audio and (self.rehear or not turn.text):
                 return Turn(
-                    turn.audio, read_audio(turn.audio, self.network.encoder.window), languages, speaker=turn.speaker
+                    turn.audio, read_audio(turn.audio, self.model.encoder.window), languages, speaker=turn.speaker
                 )
             return Neighbour(turn.text or "", turn.speaker)
 
@@ -142,17 +134,17 @@ def transcript_of(id: str, found: Sequence[Segment]) -> Transcript:
 
 
 def transcribe(
-    network: Network,
+    model: SteerMoE,
     recordings: Sequence[Recording],
     options: DecodeOptions,
     watch: Watch = iter,
 ) -> Iterator[Transcript | SteerMoEError]:
     """A transcript or an error for each recording, in order. `watch` sees the segments as they come."""
-    options = settled(network, options)
-    reader = Reader(network, options)
+    options = with_defaults(model, options)
+    reader = Reader(model, options)
 
     def work(order: list[int]) -> Iterator[Transcript | SteerMoEError]:
-        found = watch(recognize(network, reader.stream([recordings[index] for index in order]), options))
+        found = watch(recognize(model, reader.stream([recordings[index] for index in order]), options))
         return (end.error or transcript_of(end.id, parts) for end, parts in gather(found))
 
     return by_session([recording.row for recording in recordings], work)

@@ -1,30 +1,35 @@
 """Model folders: a JSON config, the trained tensors alone, and a card."""
 
+import json
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
 import safetensors.torch
 from pydantic import BaseModel
 from safetensors import SafetensorError
-from torch import Tensor
+from torch import Tensor, nn
 
 from steermoe.errors import SteerMoEError, naming
 from steermoe.files import write_atomically
 from steermoe.manifest import StrPath
+from steermoe.migrations import current_config, identifier_from_probe, split_probe
 from steermoe.models.config import FORMAT, Architecture, Base, ModelConfig
 from steermoe.models.hub import hub_file
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.runtime.placement import Placement
 
 CONFIG = "steermoe.json"
 WEIGHTS = "aligner.safetensors"
+LANGUAGES = "languages.safetensors"  # the language identifier, where one was fitted
 CARD = "README.md"
-SHIPPED = Path(str(files("steermoe") / "default"))
+SHIPPED = {name: Path(str(files("steermoe") / "shipped" / name)) for name in ("whisper",)}
+SHIPPED["default"] = SHIPPED["whisper"]
 
 
 def find_model(name: StrPath) -> tuple[ModelConfig, Path | None]:
-    """The config and weights of "default", a model folder or such a model on the hub. A plain Whisper has none."""
-    folder = SHIPPED if name == "default" else Path(name)
+    """The config and weights of a shipped model, a model folder or such a model on the hub. A stock one has none."""
+    folder = SHIPPED[name] if isinstance(name, str) and name in SHIPPED else Path(name)
     if not folder.is_dir():
         try:
             hub_file(Base(id=str(name)), CONFIG)
@@ -32,6 +37,8 @@ def find_model(name: StrPath) -> tuple[ModelConfig, Path | None]:
             hub_file(Base(id=str(name)), "config.json")
             return stock_config(Base(id=str(name))), None
         folder = hub_file(Base(id=str(name)), WEIGHTS).parent
+        with suppress(SteerMoEError):  # not every model has one, and `load_identifier` knows which must
+            hub_file(Base(id=str(name)), LANGUAGES)
     elif not (folder / CONFIG).exists():
         if not (folder / "config.json").exists():
             raise SteerMoEError(f"{name}: not a model folder, as it has no {CONFIG}")
@@ -39,12 +46,25 @@ def find_model(name: StrPath) -> tuple[ModelConfig, Path | None]:
     return _read_config(folder / CONFIG), folder / WEIGHTS
 
 
-def load_network(name: StrPath, placement: Placement) -> Network:
+def load_model(name: StrPath, placement: Placement) -> SteerMoE:
+    """On the meta device it gets no weights."""
     config, weights = find_model(name)
-    network = Network(config, placement)
-    if weights:
-        load_tensors(network, read_tensors(weights), weights)
-    return network
+    model = SteerMoE(config, placement, load_model)
+    if weights and placement.device.type != "meta":
+        load_tensors(model.aligner, split_probe(read_tensors(weights))[0], weights)
+        load_identifier(model, weights)
+    return model
+
+
+def load_identifier(model: SteerMoE, weights: Path) -> None:
+    """From the folder of the aligner's `weights`, if the model has a fitted one."""
+    if not model.config.languages:
+        return
+    path, probe = weights.with_name(LANGUAGES), split_probe(read_tensors(weights))[1]
+    if probe and not path.exists():
+        load_tensors(model.identifier, identifier_from_probe(probe, model.config.languages, model.identifier), weights)
+    else:
+        load_tensors(model.identifier, read_tensors(path), path)
 
 
 def stock_config(encoder: Base) -> ModelConfig:
@@ -56,7 +76,7 @@ def _read_config(path: Path) -> ModelConfig:
         content = path.read_bytes()
         if (version := _Versioned.model_validate_json(content).format) > FORMAT:
             raise SteerMoEError(f"{path}: format {version} is newer than {FORMAT}; upgrade steermoe")
-        return ModelConfig.model_validate_json(content)
+        return ModelConfig.model_validate(current_config(json.loads(content)))
 
 
 class _Versioned(BaseModel):
@@ -71,8 +91,8 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         raise SteerMoEError(f"{path}: damaged ({error})") from error
 
 
-def load_tensors(network: Network, tensors: dict[str, Tensor], source: Path) -> None:
-    expected = network.aligner.state_dict()
+def load_tensors(module: nn.Module, tensors: dict[str, Tensor], source: Path) -> None:
+    expected = module.state_dict()
     for name in sorted(expected.keys() | tensors.keys()):
         found, wanted = (tuple(group[name].shape) if name in group else None for group in (tensors, expected))
         if found is None:
@@ -81,10 +101,12 @@ def load_tensors(network: Network, tensors: dict[str, Tensor], source: Path) -> 
             raise SteerMoEError(
                 f"{source}: {name} has shape {found}, but the configured base models need {wanted or 'none'}"
             )
-    network.aligner.load_state_dict(tensors)
+    module.load_state_dict(tensors)
 
 
-def save_network(network: Network, folder: Path, card: str) -> None:
-    write_atomically(folder / WEIGHTS, safetensors.torch.save(network.aligner.state_dict()))
+def save_model(model: SteerMoE, folder: Path, card: str) -> None:
+    write_atomically(folder / WEIGHTS, safetensors.torch.save(model.aligner.state_dict()))
+    if model.config.languages:
+        write_atomically(folder / LANGUAGES, safetensors.torch.save(model.identifier.state_dict()))
     write_atomically(folder / CARD, card)
-    write_atomically(folder / CONFIG, network.config.model_dump_json(indent=2) + "\n")
+    write_atomically(folder / CONFIG, model.config.model_dump_json(indent=2) + "\n")

@@ -132,7 +132,7 @@ def test_plain_text_meets_the_stock_llm_whatever_was_trained(whisper, llm):
 @pytest.mark.parametrize("mode", ["joint", "llm"])
 def test_the_encoder_runs_once_a_turn_and_rows_come_back_in_their_order(network, manifest, seen, monkeypatch, mode):
     rows = [replace(row, turn=-index, session=str(index % 2)) for index, row in enumerate(read_manifest(manifest))]
-    encoded, original = [], network.encode
+    encoded, original = [], network.encoder.encode
     monkeypatch.setattr(network, "encode", lambda clips: encoded.extend(clips) or original(clips))
     found = Model(network).transcribe_many(rows, decode=mode, context="both", beam=2)
     assert [transcript.id for transcript in found] == [row.id for row in rows] and len(encoded) == len(rows)

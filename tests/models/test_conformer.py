@@ -16,26 +16,26 @@ KINDS = ["parakeet", "w2v-bert"]
 def test_a_batch_encodes_as_its_clips_do_alone(encoders, llm, kind):
     network = build(encoders[kind], llm)
     clips = [sound(samples / 16000, samples) for samples in (1, 1279, 2561, 16_000, 16_161, 40_000)]
-    for clip, tokens in zip(clips, network.audio_tokens(network.encode(clips)), strict=True):
-        torch.testing.assert_close(tokens, network.audio_tokens(network.encode([clip]))[0], atol=1e-3, rtol=0)
+    for clip, tokens in zip(clips, network.projector(network.encoder.encode(clips)), strict=True):
+        torch.testing.assert_close(tokens, network.projector(network.encoder.encode([clip]))[0], atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_steering_acts_and_leaves_nothing_behind(encoders, kind):
     network, clips = build(encoders[kind], None), [sound(1)]
-    stock = network.encode_stock(clips)
+    stock = network.encoder.encode_stock(clips)
     assert stock.frames[0] == pytest.approx(network.encoder.frame_rate, abs=1)
-    assert not torch.allclose(network.encode(clips).hidden, stock.hidden, atol=1e-2)
-    assert torch.equal(network.encode_stock(clips).hidden, stock.hidden)
+    assert not torch.allclose(network.encoder.encode(clips).hidden, stock.hidden, atol=1e-2)
+    assert torch.equal(network.encoder.encode_stock(clips).hidden, stock.hidden)
 
 
 def test_the_stock_encoder_has_no_lora(whisper):
     network, clips = build(whisper, None, experts=0, lora=2, window=True), [sound(1)]
-    stock = network.encode_stock(clips).hidden
+    stock = network.encoder.encode_stock(clips).hidden
     for weight in network.aligner.lora.parameters():
         weight.data += 0.1
-    assert torch.equal(network.encode_stock(clips).hidden, stock)
-    assert not torch.allclose(network.encode(clips).hidden, stock, atol=1e-2)
+    assert torch.equal(network.encoder.encode_stock(clips).hidden, stock)
+    assert not torch.allclose(network.encoder.encode(clips).hidden, stock, atol=1e-2)
 
 
 def test_prefix_search_sums_over_alignments():

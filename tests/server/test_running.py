@@ -57,7 +57,7 @@ def active(server, count):
 @pytest.fixture
 def held(network, monkeypatch):
     """The encoder waits for `go`, notes its `batches`, and runs out of memory on a clip of 777 samples."""
-    original = network.encode
+    original = network.encoder.encode
 
     def encode(clips):
         encode.batches.append([*map(len, clips)])

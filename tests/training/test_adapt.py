@@ -10,7 +10,7 @@ from steermoe.chat import prompts_about
 from steermoe.manifest import Row
 from steermoe.options import DecodeOptions
 from steermoe.recordings import Recording
-from steermoe.store import WEIGHTS, find_model, read_tensors, save_network
+from steermoe.store import WEIGHTS, find_model, read_tensors, save_model
 from steermoe.training import loop, run, updates
 from steermoe.training.recipe_files import read_recipe
 
@@ -115,7 +115,7 @@ def test_a_frozen_draft_keeps_its_weight_and_a_probe_drops_what_the_old_projecti
 def test_a_resume_after_the_start_has_changed_is_refused(adapt, folder, network):
     adapt(f"start={folder}")
     network.aligner.steering.scales.data += 1
-    save_network(network, folder, "")
+    save_model(network, folder, "")
     with pytest.raises(SteerMoEError, match="another recipe or other data"):
         adapt(f"start={folder}")
 

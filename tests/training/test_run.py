@@ -8,7 +8,7 @@ from tiny import Killed, encode, kill_at, sound, weights
 
 import steermoe
 from steermoe import SteerMoEError
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.store import read_tensors
 from steermoe.training import loop, run, updates
 
@@ -27,10 +27,10 @@ def test_only_the_aligner_changes_and_it_stays_float32(
     train, encoders, manifest, monkeypatch, encoder, dtype, overrides
 ):
     manifest.write_text(manifest.read_text().replace('"de"', '"en"'))
-    original, before = run.build_network, {}
+    original, before = run.build_model, {}
 
     def tensors(network):
-        models = {"encoder": network.encoder.model, "llm": network.llm.model, "aligner": network.aligner}
+        models = {"encoder": network.encoder.base.model, "llm": network.llm.model, "aligner": network.aligner}
         return {
             (owner, name): tensor.detach().clone()
             for owner, model in models.items()
@@ -43,7 +43,7 @@ def test_only_the_aligner_changes_and_it_stays_float32(
         before["tensors"] = tensors(network)
         return network
 
-    monkeypatch.setattr(run, "build_network", build)
+    monkeypatch.setattr(run, "build_model", build)
     saved = weights(train("model", f"model.encoder={encoders[encoder]}", *overrides, dtype=dtype))
     for (owner, name), tensor in tensors(before["network"]).items():
         assert torch.equal(tensor, before["tensors"][owner, name]) == (owner != "aligner"), name
@@ -114,10 +114,10 @@ def test_the_teachers_outputs_are_cached(train, monkeypatch, manifest, tmp_path)
     manifest.write_text(manifest.read_text().replace("Clip ", "clip x").replace('."', '"'))
     settings = [f"run.cache={tmp_path / 'cache'}", "stages.steer.steps=0", "data.holdout=0", "data.crops=3"]
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        kill_at(patch, Network, "encode_stock", 1)
+        kill_at(patch, SteerMoE, "encode_stock", 1)
         train("asks", *settings)
     first = weights(train("first", *settings))
-    kill_at(monkeypatch, Network, "encode_stock", 1)
+    kill_at(monkeypatch, SteerMoE, "encode_stock", 1)
     kill_at(monkeypatch, run.teachers, "answer", 1)
     assert all(torch.equal(first[name], tensor) for name, tensor in weights(train("second", *settings)).items())
 

@@ -1,16 +1,16 @@
 """Finding turns in a stream by voice activity, holding about a minute of it at a time."""
 
+import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from steermoe.audio.reading import SAMPLE_RATE, Waveform
+from steermoe.audio.reading import BLOCK, SAMPLE_RATE, Waveform
 
 FRAME = 512  # samples that the detector judges at once
 FRAME_RATE = SAMPLE_RATE / FRAME
@@ -33,6 +33,9 @@ class Piece:
         return self.start + len(self.samples) / SAMPLE_RATE
 
 
+_LOADING = threading.Lock()
+
+
 @cache
 def _detector() -> Any:
     threads = torch.get_num_threads()
@@ -45,13 +48,28 @@ def _detector() -> Any:
 def voice_activity(samples: Waveform) -> NDArray[np.float32]:
     """For each `FRAME`, the probability of speech, however quiet the recording is."""
     gain = min(MOST_GAIN, 0.5 / (float(np.abs(samples).max()) + 1e-9))
-    return _detector().audio_forward(samples * max(1.0, gain)).ravel()
+    with _LOADING:
+        detector = _detector()
+    return detector.audio_forward(samples * max(1.0, gain)).ravel()
 
 
 def loudness(samples: Waveform, frame: int = FRAME) -> NDArray[np.float32]:
     """The mean square of each frame of (..., samples); a last, partial one is filled up with zeros."""
     padded = np.pad(samples, [(0, 0)] * (samples.ndim - 1) + [(0, -samples.shape[-1] % frame)])
     return np.square(padded).reshape(*samples.shape[:-1], -1, frame).mean(-1)
+
+
+def quiet_moments(samples: Waveform, margin: float, most: int) -> list[float]:
+    """In seconds, the quietest first: at least `margin` from either end, and half of that from each other."""
+    step, seconds = FRAME / SAMPLE_RATE, len(samples) / SAMPLE_RATE
+    level = np.convolve(loudness(samples) ** 0.25, np.hanning(9), "same")
+    moments: list[float] = []
+    for time in ((np.argsort(level, kind="stable") + 0.5) * step).tolist():
+        if margin <= time <= seconds - margin and all(abs(time - other) > margin / 2 for other in moments):
+            moments.append(time)
+            if len(moments) == most:
+                break
+    return moments
 
 
 def _pauses(speech: NDArray[np.bool_]) -> list[tuple[int, int]]:
@@ -81,21 +99,53 @@ def _end(samples: Waveform, activity: NDArray[np.float32], first: int, most: int
     return most // 2 + int(np.convolve(loudness(samples)[most // 2 : most], np.ones(3), "same")[1:-1].argmin()) + 1
 
 
-def find_turns(blocks: Iterable[Waveform], longest: float, pause: float | None = None) -> Iterator[Piece]:
-    """The stretches of speech, none longer than `longest` seconds. With `pause`, every such pause ends one."""
-    most, ahead = int(longest * FRAME_RATE), int((longest + max(PAUSE)) * FRAME_RATE)
-    samples, activity, before = (np.zeros(0, np.float32) for _ in range(3))
-    offset = 0  # frames that have been let go
-    for block in chain(blocks, [None]):
-        if block is not None:
-            found = voice_activity(np.concatenate([before, block]))[len(before) // FRAME :]
-            samples, activity = np.concatenate([samples, block]), np.concatenate([activity, found])
-            before = block[-WARM_UP:]
-        while len(activity) > (0 if block is None else ahead):
-            speech = np.flatnonzero(activity >= SPEECH)
+class TurnFinder:
+    """Samples are pushed in, and the stretches of speech come out, none longer than `longest` seconds.
+
+    With `pause`, every pause of that many seconds ends one.
+    """
+
+    def __init__(self, longest: float, pause: float | None = None) -> None:
+        self._most, self._pause = int(longest * FRAME_RATE), pause
+        self._ahead = int((longest + max(PAUSE)) * FRAME_RATE)
+        self._unjudged, self._samples, self._activity, self._before = (np.zeros(0, np.float32) for _ in range(4))
+        self._offset = 0  # frames that have been let go
+
+    def push(self, samples: Waveform) -> list[Piece]:
+        """The detector judges whole blocks, so the turns do not depend on how the stream is cut."""
+        self._unjudged = np.concatenate([self._unjudged, samples])
+        pieces: list[Piece] = []
+        while len(self._unjudged) >= BLOCK:
+            self._judge()
+            pieces += self._cut(final=False)
+        return pieces
+
+    def close(self) -> list[Piece]:
+        if len(self._unjudged):
+            self._judge()
+        return [*self._cut(final=False), *self._cut(final=True)]
+
+    def _judge(self) -> None:
+        block, self._unjudged = self._unjudged[:BLOCK], self._unjudged[BLOCK:]
+        found = voice_activity(np.concatenate([self._before, block]))[len(self._before) // FRAME :]
+        self._samples, self._activity = np.concatenate([self._samples, block]), np.concatenate([self._activity, found])
+        self._before = block[-WARM_UP:]
+
+    def _cut(self, final: bool) -> Iterator[Piece]:
+        while len(self._activity) > (0 if final else self._ahead):
+            speech = np.flatnonzero(self._activity >= SPEECH)
             if len(speech) and speech[0] <= MARGIN:
-                done = _end(samples, activity, speech[0], most, pause)
-                yield Piece(offset / FRAME_RATE, samples[: done * FRAME].copy())
+                done = _end(self._samples, self._activity, speech[0], self._most, self._pause)
+                yield Piece(self._offset / FRAME_RATE, self._samples[: done * FRAME].copy())
             else:
-                done = speech[0] - MARGIN if len(speech) else len(activity) - MARGIN * (block is not None)
-            samples, activity, offset = samples[done * FRAME :], activity[done:], offset + int(done)
+                done = speech[0] - MARGIN if len(speech) else len(self._activity) - (0 if final else MARGIN)
+            self._samples, self._activity = self._samples[done * FRAME :], self._activity[done:]
+            self._offset += int(done)
+
+
+def find_turns(blocks: Iterable[Waveform], longest: float, pause: float | None = None) -> Iterator[Piece]:
+    """A whole stream through a `TurnFinder`."""
+    finder = TurnFinder(longest, pause)
+    for block in blocks:
+        yield from finder.push(block)
+    yield from finder.close()

@@ -1,202 +1,128 @@
-"""Bringing in words that the beam never proposed: keywords, and what confident neighbours said.
+"""Contextual biasing: keywords, and the neighbours' names, that the first pass may have missed.
 
-Such a word is tried only in the place of words that sound like it, and the head scores each try against the audio.
-So a word that was not said can only come in for one that sounds nearly the same.
+Only those that resemble something in the first pass are searched for, so a long list costs little and does not crowd
+the beam. That search only proposes hypotheses. The rescorer decides.
 """
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from os.path import commonprefix
-from typing import NamedTuple
+from typing import Protocol
 
-import numpy as np
 import regex
 from anyascii import anyascii
+from jellyfish import metaphone
 from rapidfuzz.distance import Indel
 from rapidfuzz.process import cdist
 
-from steermoe.decoding.neighbours import Placed
-from steermoe.decoding.turns import map_heard
-from steermoe.models.encoders.base import Encoded, Head
+from steermoe.models.config import Weights
 from steermoe.models.llm.context import Context
-from steermoe.models.network import Network
+from steermoe.models.prefix_tree import Match, prefix_tree
 from steermoe.models.search import Hypothesis
 from steermoe.text.normalize import is_character, written_words
 
-MOST_TRIES = 8  # a turn
-SURE = 0.6  # the confidence of a neighbour whose words are tried
-# Nats at most, for a keyword in the place of itself in another case, or of an everyday word:
-# not every "it" is "IT", nor every "carry" "Carrie".
-DOUBTED = 4.0
-_STOPS = ".?!。？！"
-_SPELLINGS = [
-    (r"ph", "f"),
-    (r"c(?=[eiy])|z", "s"),
-    (r"ck|c(?!h)|q", "k"),
-    (r"x", "ks"),
-    (r"y|ee", "i"),
-    (r"(.)\1", r"\1"),
-    (r"(?<=...[^aeiou])e$", ""),
-]
-_CORE = regex.compile(r"[\p{L}\p{N}].*(?<=[\p{L}\p{M}\p{N}])")  # a word without the punctuation around it
-_NAME = regex.compile(r"(?<=[\p{Ll},] |\b(?:Mrs?|Dr|St)\. )\p{Lu}\p{L}{3,}|\p{Cased}{7,}")
+MOST_PHRASES = 8  # of each kind, that one turn is searched for
+LEAST_LIKENESS = 0.55  # of a keyword to some words of the first pass, in letters and Metaphone code, from 0 to 1
+# Capitalised inside a sentence, or long.
+NAME = regex.compile(r"(?<=[\p{Ll},] |\b(?:Mrs?|Dr|St)\. )\p{Lu}\p{L}{3,}|\p{Cased}{7,}")
+_LETTER = r"[\p{Cased}\p{N}]"
 
 
-class Source(NamedTuple):
-    """Nats in a word's favour, by how like it sounds to what it replaces. Below the first likeness it is not tried."""
+class Vocabulary(Protocol):
+    """A decoder or the LLM."""
 
-    likenesses: tuple[float, ...]
-    bonuses: tuple[float, ...]
+    def tokenize(self, text: str) -> list[int]: ...
 
-
-KEYWORD = Source((0.7, 0.8, 0.9, 1.0), (2.5, 5.0, 7.5, 14.0))
-NEIGHBOUR = Source((0.8,), (3.0,))
+    def spell(self, tokens: Sequence[int]) -> str: ...
 
 
 @dataclass(frozen=True)
-class Swap:
-    start: int
-    end: int
-    word: str
-    likeness: float
-    bonus: float
+class Phrases:
+    """What one turn is searched for. The fields are named like their weights."""
 
-    def overlaps(self, other: "Swap") -> bool:
-        return self.start < other.end and other.start < self.end
+    keywords: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.keywords or self.names)
+
+    def tree(self, vocabulary: Vocabulary, weights: Weights) -> Match:
+        kinds = (self.keywords, weights.keywords), (self.names, weights.names)
+        return prefix_tree(
+            (tokens, bonus) for phrases, bonus in kinds for phrase in phrases for tokens in _ways(vocabulary, phrase)
+        )
+
+    def respelt(self, vocabulary: Vocabulary, hypothesis: Hypothesis) -> Hypothesis:
+        """With each keyword as the user gave it, where the vocabulary lacks its capitals or signs."""
+        text = hypothesis.text
+        for keyword in self.keywords:
+            if (spelt := vocabulary.spell(vocabulary.tokenize(keyword))) not in (keyword, "") and keyword not in text:
+                text = keyword.join(_occurrences(spelt).split(text))
+        return replace(hypothesis, text=text)
+
+    def features(self, vocabulary: Vocabulary, text: str) -> dict[str, float]:
+        """For each kind, the tokens of its phrases in `text`."""
+
+        def tokens(phrases: Sequence[str]) -> int:
+            return sum(len(_occurrences(p).findall(text)) * len(vocabulary.tokenize(p)) for p in phrases)
+
+        return {"keywords": tokens(self.keywords), "names": tokens(self.names)}
+
+
+def _capitalised(phrase: str) -> str:
+    return phrase[0].upper() + phrase[1:] if phrase.islower() else phrase
+
+
+def _ways(vocabulary: Vocabulary, phrase: str) -> list[list[int]]:
+    """Its tokens inside a sentence, at the start of one, and in scripts without spaces after another character."""
+    ways = [vocabulary.tokenize(phrase), vocabulary.tokenize(_capitalised(phrase))]
+    if is_character(phrase):
+        ways.append(vocabulary.tokenize("0" + phrase)[len(vocabulary.tokenize("0")) :])
+    return ways
+
+
+@lru_cache(2**12)
+def _occurrences(phrase: str) -> regex.Pattern[str]:
+    """As whole words, in scripts that mark them."""
+    start, end = (
+        guard if regex.match(_LETTER, edge) else ""
+        for guard, edge in ((f"(?<!{_LETTER})", phrase[0]), (f"(?!{_LETTER})", phrase[-1]))
+    )
+    return regex.compile(f"{start}(?:{regex.escape(phrase)}|{regex.escape(_capitalised(phrase))}){end}")
 
 
 @lru_cache(2**14)
-def sound(text: str) -> str:
-    """A rough spelling in Latin letters, so that Chinese homophones meet as well as Kathryn and Catherine."""
-    spelt = re.sub(r"[^a-z0-9]", "", anyascii(text).lower())
-    for pattern, plain in _SPELLINGS:
-        spelt = re.sub(pattern, plain, spelt)
-    # Vowels are the least reliable part of a spelling: they count half as much as consonants.
-    return re.sub(r"[aeiou]", r"a\g<0>", re.sub(r"[^aeiou]", r"\g<0>\g<0>", spelt)).replace("aa", "aä")
+def _sound(text: str) -> tuple[str, str]:
+    """Its Latin letters, so that Chinese homophones meet, and its Metaphone code, so that Kathryn meets Catherine."""
+    letters = regex.sub(r"[^a-z0-9]", "", anyascii(text).lower())
+    return letters, metaphone(letters)
 
 
-def _stretches(text: str, most: int) -> Iterator[tuple[int, int]]:
-    cores = [core.span() for word in written_words(text) if (core := _CORE.search(text, *word.span()))]
-    for index, (start, _) in enumerate(cores):
-        for _, end in cores[index : index + most]:
-            yield start, end
-            if text[end - 2 : end] in ("'s", "’s"):
-                yield start, end - 2
+def _runs(text: str, most: int) -> list[str]:
+    """Every run of up to `most` words."""
+    words = [word[0] for word in written_words(text)]
+    return [" ".join(words[start : start + count]) for start in range(len(words)) for count in range(1, most + 1)]
 
 
-def _swap(text: str, place: tuple[int, int], word: str, likeness: float, source: Source) -> Swap | None:
-    (start, end), core = place, _CORE.search(word)
-    if core is None or set(text[start:end]) & set(_STOPS) - set(word):
-        return None
-    # Such as "C++" and ".NET" take the place of their own signs too.
-    start -= len(commonprefix([text[:start][::-1], word[: core.start()][::-1]]))  # noqa: RUF071
-    end += len(commonprefix([text[end:], word[core.end() :]]))  # noqa: RUF071
-    recased = text[start:end].lower() == word.lower()
-    return Swap(start, end, word, likeness, DOUBTED if recased else float(np.interp(likeness, *source)))
+def likely_keywords(text: str, keywords: Sequence[str]) -> tuple[str, ...]:
+    """Those that are most like some words of `text`."""
+    if not keywords or not (runs := _runs(text, 1 + max(len(written_words(keyword)) for keyword in keywords))):
+        return ()
+    sounds = (["".join(_sound(phrase)) for phrase in side] for side in (keywords, runs))
+    likeness = cdist(*sounds, scorer=Indel.normalized_similarity, score_cutoff=LEAST_LIKENESS).max(1)
+    return tuple(keywords[i] for i in (-likeness).argsort(kind="stable")[:MOST_PHRASES] if likeness[i])
 
 
-def swaps(text: str, words: Sequence[str], source: Source) -> list[Swap]:
-    """The places in `text` where one of `words` may have been said, likeliest first."""
-    if not words:
-        return []
-    places = list(_stretches(text, 2 + max(len(written_words(word)) for word in words)))
-    sounds = [sound(text[start:end]) for start, end in places]
-    likeness = cdist(
-        sounds, [*map(sound, words)], scorer=Indel.normalized_similarity, score_cutoff=source.likenesses[0]
-    )
-    matches = zip(*likeness.nonzero(), strict=True)
-    found = [swap for p, w in matches if (swap := _swap(text, places[p], words[w], likeness[p, w], source))]
-    found.sort(key=lambda swap: -swap.likeness)
-    kept: list[Swap] = []
-    for swap in found[: 8 * MOST_TRIES]:
-        # Words that already are a keyword stay, and a keyword does not swallow the words beside its best place.
-        better = [other for other in kept if other.overlaps(swap)]
-        if not any(
-            _is_there(text, other) or (other.word == swap.word and swap.start <= other.start and other.end <= swap.end)
-            for other in better
-        ):
-            kept.append(swap)
-    return kept
+def likely_names(text: str, context: Context) -> tuple[str, ...]:
+    """The neighbours' names that `text` lacks, but for which it has words that sound the same."""
+    heard = {_sound(run)[1] for run in _runs(text, 2)} - {""}
+    names = dict.fromkeys(name for turn in context.turns for name in NAME.findall(turn.text))
+    return tuple(name for name in names if _sound(name)[1] in heard and name.lower() not in text.lower())[:MOST_PHRASES]
 
 
-def _is_there(text: str, swap: Swap) -> bool:
-    return _swapped(text, [swap]) == text
-
-
-def _swapped(text: str, chosen: Sequence[Swap]) -> str:
-    for swap in sorted(chosen, key=lambda swap: -swap.start):
-        opens = not text[: swap.start].strip("\"'“") or text[: swap.start].rstrip()[-1] in ".?!"
-        word = swap.word[0].upper() + swap.word[1:] if opens and swap.word.islower() else swap.word
-        text = text[: swap.start] + word + text[swap.end :]
-    return text
-
-
-def _tries(text: str, context: Context) -> list[Swap]:
-    said = [word for turn in context.turns if turn.confidence >= SURE for word in _NAME.findall(turn.text)]
-    named = swaps(text, context.keywords, KEYWORD)
-    heard = [
-        swap
-        for swap in swaps(text, list(dict.fromkeys(said)), NEIGHBOUR)
-        if text[swap.start : swap.end].lower() != swap.word.lower() and not any(map(swap.overlaps, named))
-    ]
-    return [swap for swap in named + heard if not _is_there(text, swap) and not _splits(text, swap)][:MOST_TRIES]
-
-
-def _splits(text: str, swap: Swap) -> bool:
-    """A word in characters has as many of them as the one that it is taken for."""
-    return is_character(swap.word) and len(swap.word) != swap.end - swap.start and swap.likeness < 0.85
-
-
-def _is_everyday(head: Head, text: str, swap: Swap) -> bool:
-    """Whether a name would replace a word so common that the head has one token for it."""
-    word = text[swap.start : swap.end]
-    return word.islower() and not swap.word.islower() and head.targets(word) == head.targets("a")
-
-
-def plausible_keywords(text: str, context: Context) -> tuple[str, ...]:
-    """Those that sound like something in `text`: the LLM is shown no others."""
-    return tuple(dict.fromkeys(swap.word for swap in swaps(text, context.keywords, KEYWORD)))[:MOST_TRIES]
-
-
-def biased_beams(network: Network, placed: Sequence[Placed]) -> list[list[Hypothesis]]:
-    """Each turn's beam with the tries among it, best first."""
-
-    def fitting(text: str, context: Context) -> list[Swap]:
-        fits = network.head.fits
-        found = [swap for swap in _tries(text, context) if fits(text) and fits(_swapped(text, [swap]))]
-        return [replace(s, bonus=min(s.bonus, DOUBTED)) if _is_everyday(network.head, text, s) else s for s in found]
-
-    beams = [item.heard.beam for item in placed]
-    tried = [
-        (index, item.heard, found)
-        for index, item in enumerate(placed)
-        if not item.heard.best.runaway and (found := fitting(item.heard.best.text, item.context))
-    ]
-
-    def score(batch: list[int]) -> list[list[Hypothesis]]:
-        rows = [tried[index][1:] for index in batch]
-        texts = [[heard.best.text, *(_swapped(heard.best.text, [swap]) for swap in found)] for heard, found in rows]
-        encoded = Encoded.join([heard.encoded for heard, _ in rows])
-        return network.head.score(encoded, texts, [heard.language or "en" for heard, _ in rows])
-
-    for (index, heard, found), scored in zip(tried, map_heard(network, score, [row[1] for row in tried]), strict=True):
-        gains = [
-            (new.logprob - scored[0].logprob + swap.bonus, swap) for new, swap in zip(scored[1:], found, strict=True)
-        ]
-        beams[index] = sorted(heard.beam + _proposals(heard.best, gains), key=lambda hypothesis: -hypothesis.score)
-    return beams
-
-
-def _proposals(best: Hypothesis, gains: list[tuple[float, Swap]]) -> list[Hypothesis]:
-    """Each swap alone, and all that gain together."""
-    together: list[tuple[float, Swap]] = []
-    for gain, swap in sorted(gains, key=lambda pair: -pair[0]):
-        if gain > 0 and not any(swap.overlaps(other) for _, other in together):
-            together.append((gain, swap))
-    return [
-        replace(best, text=_swapped(best.text, [s for _, s in group]), logprob=best.logprob + sum(g for g, _ in group))
-        for group in [*([pair] for pair in gains), together]
-        if group
-    ]
+def phrases_for(best: Hypothesis, context: Context, weights: Weights) -> Phrases:
+    """For a turn whose first pass gave `best`."""
+    if best.runaway:
+        return Phrases()
+    names = likely_names(best.text, context) if weights.names > 0 else ()
+    return Phrases(likely_keywords(best.text, context.keywords), names)

@@ -1,69 +1,72 @@
-"""Which turns a turn may read: a window that slides over each session as first passes arrive."""
+"""Which turns a turn may read: a window that slides over each conversation."""
 
-import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Generic
+from dataclasses import dataclass
+from itertools import islice
+from typing import Generic, Protocol, TypeVar
 
-from steermoe.decoding.turns import Heard, Other
+from steermoe.decoding.turns import End, Turn
 from steermoe.models.llm.context import FUTURE_TURNS, PAST_TURNS, Context, Neighbour
 from steermoe.options import Sides
 
-UNSURE = 0.35  # a confidence below which a turn's words are more likely to mislead than to help
+
+class Step(Protocol):
+    """A turn after some step of decoding."""
+
+    @property
+    def turn(self) -> Turn: ...
+
+    def as_neighbour(self) -> Neighbour: ...
+
+
+T = TypeVar("T", bound=Step)
 
 
 @dataclass(frozen=True)
-class Placed:
-    """A turn that is ready for its second pass."""
-
-    heard: Heard
+class InContext(Generic[T]):
+    item: T
     context: Context
 
 
-def as_neighbour(heard: Heard) -> Neighbour:
-    best = heard.best
-    text = "" if best.runaway or math.exp(best.score) < UNSURE else best.text
-    audio, languages = (heard.audio, heard.languages) if best.text else (None, {})
-    return Neighbour(text, heard.turn.speaker, heard.turn.id, math.exp(best.score), audio, languages)
-
-
-class Window(Generic[Other]):
-    """Holds each turn back until its later neighbours have had their first pass. All comes out in order."""
+class Window(Generic[T]):
+    """Holds each turn back until its later neighbours have come as far as it has. All comes out in order."""
 
     def __init__(self, sides: Sides, keywords: Sequence[str] = (), before: Sequence[Neighbour] = ()) -> None:
         """`before` is what was said before the first turn."""
         self.sides, self.keywords = sides, tuple(keywords)
-        self.past = deque(before, PAST_TURNS)
-        self.waiting: deque[Heard | Other] = deque()
-        self.last: Heard | None = None
+        self._past = deque(before, PAST_TURNS)
+        self._waiting: deque[T | End] = deque()
+        self._last: Turn | None = None
 
-    def add(self, item: Heard | Other) -> list[Placed | Other]:
+    def add(self, item: T | End) -> list[InContext[T] | End]:
         """Returns whatever is ready now."""
-        ready: list[Placed | Other] = []
-        if isinstance(item, Heard):
-            if self.last and (item.turn.session is None or item.turn.session != self.last.turn.session):
-                ready = self.close()
-            self.last = item
-        self.waiting.append(item)
+        ready: list[InContext[T] | End] = []
+        if not isinstance(item, End):
+            if self._last and (item.turn.session is None or item.turn.session != self._last.session):
+                ready = self.flush()
+            self._last = item.turn
+        self._waiting.append(item)
         wanted = FUTURE_TURNS if self.sides == "both" else 0
-        while self.waiting and (not isinstance(self.waiting[0], Heard) or len(self._heard()) > wanted):
+        while self._waiting and (isinstance(self._waiting[0], End) or len(self._turns()) > wanted):
             ready.append(self._pop())
         return ready
 
-    def close(self) -> list[Placed | Other]:
-        """End the session."""
-        ready = [self._pop() for _ in range(len(self.waiting))]
-        self.past.clear()
+    def flush(self) -> list[InContext[T] | End]:
+        """End the conversation."""
+        ready = [self._pop() for _ in range(len(self._waiting))]
+        self._past.clear()
         return ready
 
-    def _heard(self) -> list[Heard]:
-        return [item for item in self.waiting if isinstance(item, Heard)]
+    def _turns(self) -> list[T]:
+        return [item for item in self._waiting if not isinstance(item, End)]
 
-    def _pop(self) -> Placed | Other:
-        item = self.waiting.popleft()
-        if not isinstance(item, Heard):
+    def _pop(self) -> InContext[T] | End:
+        item = self._waiting.popleft()
+        if isinstance(item, End):
             return item
-        context = item.listed or Context(tuple(self.past), tuple(map(as_neighbour, self._heard()[:FUTURE_TURNS])))
-        self.past.append(as_neighbour(item))
-        return Placed(item, replace(context.within(self.sides), keywords=self.keywords, speaker=item.turn.speaker))
+        past, future = tuple(self._past), tuple(later.as_neighbour() for later in islice(self._turns(), FUTURE_TURNS))
+        if item.turn.listed:
+            past, future = (tuple(n for n in side if isinstance(n, Neighbour)) for side in item.turn.listed)
+        self._past.append(item.as_neighbour())
+        return InContext(item, Context(past, future, self.keywords, item.turn.speaker).on(self.sides))

@@ -1,119 +1,139 @@
-"""Joint decoding: the draft proposes, the LLM scores, a weighted sum decides."""
+"""The second pass. A hypothesis scores the weighted sum of its features; `train` fits the weights."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
 
-from torch import Tensor
-
-from steermoe.decoding.neighbours import Placed
+from steermoe.decoding.biasing import Phrases, likely_keywords, phrases_for
+from steermoe.decoding.first_pass import FirstPass, by_model, write
+from steermoe.decoding.nbest import Candidate, NBest
+from steermoe.decoding.neighbours import InContext
+from steermoe.models.config import Evidence, Weights
+from steermoe.models.encoders.base import Encoded
+from steermoe.models.llm.causal import LLM
+from steermoe.models.llm.context import transcription_prompt
 from steermoe.models.llm.prompts import Prompt
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.models.search import Hypothesis
-from steermoe.runtime.batching import map_batched
+from steermoe.options import DecodeOptions
+from steermoe.runtime.batching import map_batched, map_grouped
 from steermoe.text.normalize import tokens
 
-PLAUSIBLE = 6.0  # nats behind the best, past which the LLM is not asked
-LLM_REACH = 20.0  # nats by which the LLM is taken to prefer one hypothesis of a beam to another, at most
-# Every word costs the LLM about this many nats, so left alone it would choose the hypothesis that drops a phrase.
-WORD_COST = 8.0
-PHRASE_WORDS = 3
-TRUST = 1.3  # the LLM counts this much more where it has neighbours to go by
 BATCH_TOKENS = 768
 
-
-@dataclass(frozen=True)
-class Ballot:
-    """What a turn's transcript is chosen from."""
-
-    beam: list[Hypothesis]
-    scores: Sequence[float] = (0.0,)  # the LLM's
-    weight: float = 0.0
-    informed: bool = False  # the LLM had neighbours to go by
-    language: str | None = None
-
-    @property
-    def best(self) -> Hypothesis:
-        if len(self.beam) == 1:
-            return self.beam[0]
-        if self.informed:
-            # The refund lowers the error rate in English, and raises it in Dutch.
-            return choose(self.beam, self.scores, self.weight * TRUST, WORD_COST / 2 if self.language == "en" else 0.0)
-        return choose(self.beam, self.scores, self.weight)
+TurnInContext = InContext[FirstPass]
 
 
-def ballots(
-    network: Network,
-    placed: Sequence[Placed],
-    beams: Sequence[list[Hypothesis]],
-    audio: Sequence[Tensor | None],
-    weight: float,
-) -> list[Ballot]:
-    """A turn with one candidate skips the LLM."""
-    trusts = [TRUST if item.context.turns else 1.0 for item in placed]
-    beams = [
-        candidates(beam, item.heard.language, weight * trust) if weight else beam[:1]
-        for item, beam, trust in zip(placed, beams, trusts, strict=True)
-    ]
-    prompts = {}
-    for index, (item, beam) in enumerate(zip(placed, beams, strict=True)):
-        if len(beam) > 1:
-            proposed = tuple(word for word in item.context.keywords if any(word in found.text for found in beam))
-            # Even without audio it answers an instruction: an instruct model may judge bare text badly.
-            context = replace(item.context, keywords=proposed)
-            prompts[index] = network.transcription(audio[index], context, item.heard.language)
-    scores = dict(zip(prompts, llm_scores(network, [*prompts.values()], [beams[i] for i in prompts]), strict=True))
-    return [
-        Ballot(beam, scores.get(index, [0.0]), weight, bool(item.context.turns), item.heard.language)
-        for index, (item, beam) in enumerate(zip(placed, beams, strict=True))
-    ]
+def second_pass(
+    turns: Sequence[TurnInContext], options: DecodeOptions, evidence: Evidence | None = None
+) -> list[NBest]:
+    """Each turn's hypotheses, with its transcript first. `evidence` replaces the model's own."""
+
+    def work(model: SteerMoE, own: list[TurnInContext]) -> list[NBest]:
+        if options.decode == "llm":
+            return _rewrite(model, own, options.beam)
+        return _rescore(model, own, options, evidence or model.config.rescorer.evidence)
+
+    readable = [InContext(turn.item, turn.context.readable()) for turn in turns]
+    return map_grouped(work, readable, [turn.item.model for turn in turns])
 
 
-def candidates(beam: Sequence[Hypothesis], language: str | None, weight: float = math.inf) -> list[Hypothesis]:
-    """The hypotheses that the LLM could make win at `weight`, and that differ in their words."""
-    best = beam[0]
-    distinct = {tuple(tokens(best.text, language)): best}
-    for other in beam[1:]:
-        if other.text and not other.runaway and _within_reach(other, best, weight):
-            distinct.setdefault(tuple(tokens(other.text, language)), other)
-    return list(distinct.values())
+def _rescore(model: SteerMoE, turns: list[TurnInContext], options: DecodeOptions, evidence: Evidence) -> list[NBest]:
+    weights: Weights = getattr(model.config.rescorer, evidence)
+    lists = [nbest.ranked(weights) for nbest in _biased(model, turns, weights, options.beam)]
+    if options.decode == "draft" or not weights.needs_llm:
+        return lists
+    margin = model.config.rescorer.margin
+    lists = [contenders(nbest, weights, margin) for nbest in lists]
+    return [nbest.ranked(weights) for nbest in _with_llm_features(model, turns, lists, evidence)]
 
 
-def _within_reach(other: Hypothesis, best: Hypothesis, weight: float) -> bool:
-    return (best.score - other.score) * best.length <= min(PLAUSIBLE, LLM_REACH * weight)
+def _biased(model: SteerMoE, turns: list[TurnInContext], weights: Weights, beam: int) -> list[NBest]:
+    """The first pass's hypotheses; and for a turn that may hold keywords or names, those of a biased search too."""
+    decoder, lists = model.decoder, [turn.item.nbest for turn in turns]
+    wanted = [(index, phrases_for(turn.item.nbest.best, turn.context, weights)) for index, turn in enumerate(turns)]
+    wanted = [(index, phrases) for index, phrases in wanted if phrases]
+    passes = [turns[index].item for index, _ in wanted]
+
+    def search(_: SteerMoE, batch: list[int]) -> list[list[Hypothesis]]:
+        encoded, languages = Encoded.join([passes[i].encoded for i in batch]), [passes[i].language for i in batch]
+        return decoder.search(encoded, languages, beam, [wanted[i][1].tree(decoder, weights) for i in batch])
+
+    proposals = by_model(search, [model] * len(passes), [first.turn for first in passes])
+    for (index, phrases), proposed in zip(wanted, proposals, strict=True):
+        usable = [*lists[index].hypotheses, *(found for found in proposed if found.text and not found.runaway)]
+        merged = NBest.of([phrases.respelt(decoder, found) for found in usable]).candidates
+        lists[index] = NBest([c.with_features(phrases.features(decoder, c.hypothesis.text)) for c in merged])
+    return lists
 
 
-def llm_scores(network: Network, prompts: Sequence[Prompt], beams: Sequence[Sequence[Hypothesis]]) -> list[list[float]]:
-    """The LLM's log-probability of each hypothesis, less that of what all in its beam begin with."""
+def contenders(nbest: NBest, weights: Weights, margin: float) -> NBest:
+    """The hypotheses that the LLM is asked about: within `margin` nats of the best, and different in their words."""
+    best, *others = nbest.candidates
+    close = [c for c in others if c.hypothesis.text and not c.hypothesis.runaway]
+    close = [c for c in close if best.total(weights) - c.total(weights) <= margin]
+    distinct: dict[tuple[str, ...], Candidate] = {}
+    for candidate in [best, *close]:
+        distinct.setdefault(tuple(tokens(candidate.hypothesis.text, None)), candidate)
+    return NBest(list(distinct.values()))
+
+
+def _with_llm_features(
+    model: SteerMoE, turns: list[TurnInContext], lists: list[NBest], evidence: Evidence
+) -> list[NBest]:
+    """A turn with one hypothesis skips the LLM."""
+
+    def prompt(index: int) -> Prompt:
+        first, context, texts = turns[index].item, turns[index].context, [h.text for h in lists[index].hypotheses]
+        proposed = tuple(word for word in context.keywords if any(word in text for text in texts))
+        audio = first.audio if evidence == "audio" else None
+        # Even without audio it answers an instruction: an instruct model may judge bare text badly.
+        shape = model.config.architecture
+        return transcription_prompt(model.fast_llm, shape, audio, replace(context, keywords=proposed), first.language)
+
+    if not (asked := [index for index, nbest in enumerate(lists) if len(nbest.candidates) > 1]):
+        return lists
+    texts = [[found.text for found in lists[index].hypotheses] for index in asked]
+    scores = llm_scores(model.fast_llm, [*map(prompt, asked)], texts, BATCH_TOKENS * model.placement.batch_scale)
+    scored = list(lists)
+    for index, own in zip(asked, scores, strict=True):
+        informed = bool(turns[index].context.turns)
+        features = ({"llm": logprob, "context": logprob * informed, "length": length} for logprob, length in own)
+        scored[index] = NBest([*map(Candidate.with_features, lists[index].candidates, features)])
+    return scored
+
+
+def llm_scores(
+    llm: LLM, prompts: Sequence[Prompt], texts: Sequence[Sequence[str]], batch_tokens: float
+) -> list[list[tuple[float, int]]]:
+    """The log-probability and the number of tokens of each of a prompt's texts, less what they all begin with."""
     rows: list[tuple[Prompt, list[list[int]]]] = []
-    for prompt, beam in zip(prompts, beams, strict=True):
+    for prompt, own in zip(prompts, texts, strict=True):
         # Within a running text, whether the reply ends here says nothing about the words.
-        ending = None if prompt.lead is None else -1
-        targets = [network.scribe.chat.target((prompt.lead or "") + found.text)[:ending] for found in beam]
+        ending = None if prompt.separator is None else -1
+        targets = [llm.chat.target((prompt.separator or "") + text)[:ending] or [llm.chat.end] for text in own]
         columns = zip(*(target[:-1] for target in targets), strict=False)
         shared = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
         longer = replace(prompt, after=prompt.after + shared, replied=len(shared))
         rows.append((longer, [target[len(shared) :] for target in targets]))
-    return map_batched(
-        lambda batch: network.scribe.score([row[0] for row in batch], [row[1] for row in batch]),
-        rows,
-        [len(prompt) + sum(map(len, targets)) for prompt, targets in rows],
-        BATCH_TOKENS * network.placement.batch_scale,
+    sizes = [len(prompt) + sum(map(len, targets)) for prompt, targets in rows]
+    scores = map_batched(
+        lambda batch: llm.score([r[0] for r in batch], [r[1] for r in batch]), rows, sizes, batch_tokens
     )
+    return [list(zip(own, map(len, targets), strict=True)) for own, (_, targets) in zip(scores, rows, strict=True)]
 
 
-def choose(beam: Sequence[Hypothesis], scores: Sequence[float], weight: float, refund: float = 0.0) -> Hypothesis:
-    """The best of draft + weight x LLM. The draft is scored per token, so weight 0 keeps its own choice.
-
-    `refund` is given for each extra word short of a phrase.
-    """
-    words = len(tokens(beam[0].text, None))
-
-    def total(found: Hypothesis, score: float) -> float:
-        extra = len(tokens(found.text, None)) - words
-        evened = score + extra * (WORD_COST if abs(extra) >= PHRASE_WORDS else refund)
-        return found.score * beam[0].length + weight * evened
-
-    pairs = (pair for pair in zip(beam, scores, strict=True) if _within_reach(pair[0], beam[0], weight))
-    return max(pairs, key=lambda pair: total(*pair))[0]
+def _rewrite(model: SteerMoE, turns: list[TurnInContext], beam: int) -> list[NBest]:
+    """With `--decode llm`, the LLM writes again in context. A turn without words stays so: it would invent some."""
+    llm, shape, again = model.fast_llm, model.config.architecture, {}
+    for index, turn in enumerate(turns):
+        text = turn.item.nbest.best.text
+        context = replace(turn.context, keywords=likely_keywords(text, turn.context.keywords))
+        if text and (context.turns or context.keywords):
+            again[index] = context
+    prompts = [
+        transcription_prompt(llm, shape, turns[i].item.audio, c, turns[i].item.language) for i, c in again.items()
+    ]
+    biases = [Phrases(context.keywords).tree(llm, model.config.rescorer.text) for context in again.values()]
+    written = dict(zip(again, write(model, [turns[i].item.turn for i in again], prompts, beam, biases), strict=True))
+    return [NBest.of([written[i]]) if i in written else turn.item.nbest for i, turn in enumerate(turns)]

@@ -1,20 +1,19 @@
-"""Turns, before and after their first pass, and the batches that they go in."""
+"""Turns, and the batches that they go in."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
-from torch import Tensor
 
 from steermoe.audio.reading import SAMPLE_RATE, Waveform
 from steermoe.errors import SteerMoEError
 from steermoe.manifest import Row
-from steermoe.models.encoders.base import Encoded
-from steermoe.models.llm.context import Context, Neighbour
-from steermoe.models.network import Network
-from steermoe.models.search import Hypothesis
+from steermoe.models.llm.context import Neighbour
+from steermoe.models.model import SteerMoE
+from steermoe.models.steered import SteeredEncoder
 from steermoe.runtime.batching import map_batched
+from steermoe.runtime.placement import Placement
 from steermoe.text.languages import parse_languages
 
 R = TypeVar("R")
@@ -22,7 +21,7 @@ Other = TypeVar("Other")  # whatever else is in a stream of turns, such as error
 
 BATCH_SECONDS = 160.0
 SHORTEST_SECONDS = 5.0  # the decoder's state costs as much as this, however short the clip
-WINDOW_BATCHES = 4  # turns are read this far ahead, so that like lengths can meet
+BATCHES_AHEAD = 4  # turns are read this far ahead, so that like lengths can meet
 
 
 @dataclass(frozen=True)
@@ -49,88 +48,77 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class Heard:
-    """A turn after its first pass, with what the second needs so that the encoder is not run again."""
+class End:
+    """Follows a recording's last turn in a stream."""
 
-    turn: Turn
-    encoded: Encoded
-    language: str | None
-    beam: list[Hypothesis]  # best first
-    audio: Tensor | None = None  # its audio tokens, if the LLM hears
-    languages: Mapping[str, float] = field(default_factory=dict)  # the probability of each, by its sound alone
-    listed: Context | None = None
-    choice: int = 0  # its place in the beam, as far as it can be told without context
-
-    @property
-    def best(self) -> Hypothesis:
-        return self.beam[self.choice]
+    id: str
+    error: SteerMoEError | None = None
 
 
-def allowed_languages(network: Network, tags: str | None) -> tuple[str, ...]:
-    return parse_languages(tags, network.head.languages if network.encoder.head else None)
+def allowed_languages(model: SteerMoE, tags: str | None) -> tuple[str, ...]:
+    """From `en` or `zh,en`; an error if neither the model nor its fallback knows one of them."""
+    codes = parse_languages(tags, None)
+    if model.has_decoder and not set(codes) <= set(model.decoder.languages):
+        return parse_languages(tags, {*model.decoder.languages, *model.fallback_languages})
+    return codes
 
 
-def row_languages(network: Network, id: str, tags: str | None) -> tuple[str, ...]:
+def row_languages(model: SteerMoE, id: str, tags: str | None) -> tuple[str, ...]:
     try:
-        return allowed_languages(network, tags)
+        return allowed_languages(model, tags)
     except SteerMoEError as error:
         raise SteerMoEError(f"{id}: {error}") from error
 
 
-def read_clips(network: Network, rows: Iterable[Row], language: str | None) -> Iterator[Turn | SteerMoEError]:
-    """Each row as one turn on its own, or why it cannot be had. A `language` replaces the rows' own."""
-    allowed_languages(network, language)  # a bad option is one error, not one for each row
+def read_clips(model: SteerMoE, rows: Iterable[Row]) -> Iterator[Turn | SteerMoEError]:
+    """Each row as one turn on its own, or why it cannot be had."""
 
     def read(row: Row) -> Turn | SteerMoEError:
         try:
-            languages = row_languages(network, row.id, language or row.language)
-            return Turn(row.id, row.read(network.encoder.window), languages, row.start or 0.0)
+            languages = row_languages(model, row.id, row.language)
+            return Turn(row.id, row.read(model.encoder.window), languages, row.start or 0.0)
         except SteerMoEError as error:
             return error
 
     return map(read, rows)
 
 
-def turn_size(network: Network, turn: Turn, stock: bool = False) -> float:
-    """What it takes of a batch. `stock` counts the stock encoder's padding."""
-    return max(network.padded_seconds(turn.seconds, stock), SHORTEST_SECONDS)
+def turn_size(encoder: SteeredEncoder, turn: Turn, stock: bool = False) -> float:
+    """The seconds that it takes of a batch. `stock` counts the stock encoder's padding."""
+    return max(encoder.padded_seconds(turn.seconds, stock), SHORTEST_SECONDS)
 
 
-def batch_seconds(network: Network) -> float:
-    return BATCH_SECONDS * network.placement.batch_scale
+def batch_seconds(placement: Placement) -> float:
+    return BATCH_SECONDS * placement.batch_scale
 
 
-def windows(network: Network, items: Iterable[Turn | Other], stock: bool = False) -> Iterator[list[Turn | Other]]:
+def read_ahead(model: SteerMoE, items: Iterable[Turn | Other], stock: bool = False) -> Iterator[list[Turn | Other]]:
     """A few batches' worth at a time, so that memory does not grow with the stream."""
-    window: list[Turn | Other] = []
+    read: list[Turn | Other] = []
     size = 0.0
     for item in items:
-        window.append(item)
-        size += sum(turn_size(network, clip, stock) for clip in item.clips) if isinstance(item, Turn) else 0.0
-        if size >= WINDOW_BATCHES * batch_seconds(network):
-            yield window
-            window, size = [], 0.0
-    if window:
-        yield window
+        read.append(item)
+        size += sum(turn_size(model.encoder, clip, stock) for clip in item.clips) if isinstance(item, Turn) else 0.0
+        if size >= BATCHES_AHEAD * batch_seconds(model.placement):
+            yield read
+            read, size = [], 0.0
+    if read:
+        yield read
 
 
 @torch.inference_mode()
 def in_batches(
-    network: Network, work: Callable[[list[Turn]], Sequence[R]], turns: Sequence[Turn], stock: bool = False
+    model: SteerMoE, work: Callable[[list[Turn]], Sequence[R]], turns: Sequence[Turn], stock: bool = False
 ) -> list[R]:
-    return map_batched(work, turns, [turn_size(network, turn, stock) for turn in turns], batch_seconds(network))
-
-
-def map_heard(network: Network, work: Callable[[list[int]], Sequence[R]], heard: Sequence[Heard]) -> list[R]:
-    """For more work through the head; it gets the indices of a batch."""
-    sizes = [turn_size(network, found.turn) for found in heard]
-    return map_batched(work, range(len(heard)), sizes, batch_seconds(network) / 4)
+    sizes = [turn_size(model.encoder, turn, stock) for turn in turns]
+    with model.lock:
+        return map_batched(work, turns, sizes, batch_seconds(model.placement))
 
 
 def map_turns(
-    network: Network, work: Callable[[list[Turn]], Sequence[R]], items: Iterable[Turn | Other], stock: bool = False
+    model: SteerMoE, work: Callable[[list[Turn]], Sequence[R]], items: Iterable[Turn | Other], stock: bool = False
 ) -> Iterator[R | Other]:
     """Apply `work` to batches of a stream's turns. Each result comes once, in order."""
-    for window in windows(network, items, stock):
-        results = iter(in_batches(network, work, [item for item in window if isinstance(item, Turn)], stock))
-        yield from (next(results) if isinstance(item, Turn) else item for item in window)
+    for read in read_ahead(model, items, stock):
+        results = iter(in_batches(model, work, [item for item in read if isinstance(item, Turn)], stock))
+        yield from (next(results) if isinstance(item, Turn) else item for item in read)

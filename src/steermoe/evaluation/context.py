@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 from rapidfuzz.distance import Levenshtein
 
+from steermoe.decoding.first_pass import transcribe_alone
 from steermoe.decoding.turns import Turn, map_turns, read_clips
 from steermoe.evaluation.parts import ALONE, Reading
 from steermoe.evaluation.scoring import count_errors, interval
 from steermoe.manifest import Row
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.options import BEAM
 from steermoe.text.normalize import tokens
 
@@ -68,24 +69,20 @@ def _ratio(counts: Sequence[tuple[int, int]]) -> float:
     return sum(row[0] for row in counts) / max(1, sum(row[1] for row in counts))
 
 
-def _isolated(network: Network, rows: Sequence[Row]) -> dict[str, str]:
+def _isolated(model: SteerMoE, rows: Sequence[Row]) -> dict[str, str]:
     """By id, all that a recogniser without steering or context thinks possible."""
 
     def listen(turns: list[Turn]) -> list[str]:
-        drafts = network.head.draft(
-            network.encode_stock([t.samples for t in turns]), [t.languages for t in turns], BEAM
-        )
-        return [" ".join(found.text for found in draft.hypotheses) for draft in drafts]
+        found = transcribe_alone(model, turns, BEAM, stock=True)
+        return [" ".join(hypothesis.text for hypothesis in hypotheses) for _, hypotheses in found]
 
-    if network.encoder.head is None:
+    if not model.has_decoder:
         return {}
-    heard = network.placement.ranks.map(
-        lambda own: map_turns(network, listen, read_clips(network, own, None), True), rows
-    )
+    heard = model.placement.ranks.map(lambda own: map_turns(model, listen, read_clips(model, own), True), rows)
     return {row.id: text for row, text in zip(rows, heard, strict=True) if isinstance(text, str)}
 
 
-def context_effect(network: Network, rows: Sequence[Row], readings: Mapping[str, Reading]) -> Effect:
+def context_effect(model: SteerMoE, rows: Sequence[Row], readings: Mapping[str, Reading]) -> Effect:
     alone = {row.id: readings[row.id].text(ALONE) for row in rows}
     texts = {row.id: readings[row.id].transcript.text for row in rows}
     gains = _gains(rows, alone, texts)
@@ -94,7 +91,7 @@ def context_effect(network: Network, rows: Sequence[Row], readings: Mapping[str,
         for row, (gain, _) in zip(rows, gains, strict=True)
         if tokens(alone[row.id], row.language) != tokens(texts[row.id], row.language)
     ]
-    isolated = _isolated(network, [row for row, _ in changed])
+    isolated = _isolated(model, [row for row, _ in changed])
 
     def supported(row: Row) -> bool | None:
         now, before, heard = (set(tokens(side.get(row.id, ""), row.language)) for side in (texts, alone, isolated))

@@ -1,8 +1,9 @@
 """Looking inside the aligner: its size, and which experts fire where."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from steermoe.decoding.languages import choose_languages, identify_whole
+from steermoe.decoding.neighbours import InContext
 from steermoe.decoding.turns import Turn
 from steermoe.errors import SteerMoEError
-from steermoe.evaluation.masks import draw_masks
+from steermoe.evaluation.masks import Panel, draw_panels, masks_in_use
 from steermoe.files import write_atomically
 from steermoe.manifest import StrPath
-from steermoe.models.network import Network
+from steermoe.models.aligner import LanguageSteering
+from steermoe.models.llm.context import Context
+from steermoe.models.model import SteerMoE
 
 MOST_GROUPS = 12
 GROUP_CLIPS = 20
@@ -33,6 +38,7 @@ class Inspection:
     entropy: dict[str, Array]  # and the mean entropy of a frame's gates, in bits: (layers,)
     timeline: Array | None  # of a lone clip: (layers, frames, experts)
     seconds: float  # that the timeline covers
+    masks: Callable[[], list[Panel]]  # found on demand, since that loads the LLM
 
     def summary(self) -> str:
         counts = {**self.parameters, "trained in all": sum(self.parameters.values())}
@@ -74,7 +80,7 @@ class Inspection:
 
     def draw_masks(self, path: StrPath) -> None:
         """A PNG of the attention masks of a three-turn sample."""
-        draw_masks(figure := _figure(10))
+        draw_panels(figure := _figure(10), self.masks())
         _save(figure, path)
 
 
@@ -92,35 +98,41 @@ def _save(figure: Any, path: StrPath) -> None:
 
 
 @torch.inference_mode()
-def _gates(network: Network, turn: Turn) -> Tensor:
+def _gates(model: SteerMoE, turn: Turn) -> Tensor:
     """(layers, frames, experts), over the clip without its padding."""
-    steering, found = network.aligner.steering, []
+    steering, encoder, found = model.aligner.steering, model.encoder, []
     assert steering is not None
+    chosen = {}
+    if isinstance(steering, LanguageSteering):
+        (choice,) = choose_languages(model, [InContext(identify_whole(model, [turn])[0], Context())])
+        chosen["languages"] = steering.indices([choice.language])
 
     def record(layer: int, hidden: Tensor) -> Tensor:
-        found.append(steering.gates(layer, hidden[0, : 1 + int(turn.seconds * network.encoder.frame_rate)]))
-        return steering(layer, hidden)
+        found.append(steering.gates(layer, hidden, **chosen)[0, : 1 + int(turn.seconds * encoder.frame_rate)])
+        return steering(layer, hidden, **chosen)
 
-    network.encoder.encode([turn.samples], network.tail, record)
+    with model.lock:
+        encoder.run_steered([turn.samples], record)
     return torch.stack(found).cpu()
 
 
-def inspect(network: Network, groups: Mapping[str, Iterable[Turn]]) -> Inspection:
-    parameters = {name: sum(p.numel() for p in group) for name, group in network.aligner.groups().items()}
-    if network.aligner.steering is None:
-        return Inspection(parameters, [], {}, {}, None, 0)
+def inspect(model: SteerMoE, groups: Mapping[str, Iterable[Turn]]) -> Inspection:
+    parameters = {name: sum(p.numel() for p in group) for name, group in model.aligner.groups().items()}
+    if model.aligner.steering is None:
+        return Inspection(parameters, [], {}, {}, None, 0, partial(masks_in_use, model))
     shares, entropy, gates, clips = defaultdict(list), defaultdict(list), None, []
     for name, turns in groups.items():
         for turn in turns:
-            gates = _gates(network, turn)
+            gates = _gates(model, turn)
             shares[name].append(gates.mean(1).numpy())
             entropy[name].append(torch.special.entr(gates).sum(-1).mean(1).numpy() / np.log(2))
             clips.append(turn.seconds)
     return Inspection(
         parameters,
-        network.aligner.steering.scales.tolist(),
+        model.aligner.steering.scales.tolist(),
         {name: np.mean(rows, 0) for name, rows in shares.items()},
         {name: np.mean(rows, 0) for name, rows in entropy.items()},
         gates.numpy() if gates is not None and len(clips) == 1 else None,
         sum(clips),
+        partial(masks_in_use, model),
     )

@@ -1,31 +1,35 @@
-"""One first pass, and as many second passes as there are parts to compare."""
+"""One session, and as many more second passes as there are parts to compare."""
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from functools import cache
+from itertools import islice, repeat
 
 import torch
 from torch import Tensor
 
-from steermoe.decoding.neighbours import Placed
-from steermoe.decoding.pipeline import place, second_pass, segments, settled, write
-from steermoe.decoding.rescoring import Ballot, ballots
-from steermoe.decoding.turns import map_heard
+from steermoe.decoding.first_pass import search
+from steermoe.decoding.languages import choose_languages
+from steermoe.decoding.nbest import NBest
+from steermoe.decoding.neighbours import InContext
+from steermoe.decoding.rescoring import TurnInContext, second_pass
+from steermoe.decoding.turns import End
 from steermoe.errors import SteerMoEError
+from steermoe.evaluation.scoring import count_errors
 from steermoe.manifest import Row, sessions
-from steermoe.models.config import Evidence, ModelConfig
-from steermoe.models.encoders.base import Encoded
+from steermoe.models.config import Evidence, ModelConfig, Weights
 from steermoe.models.llm.context import FUTURE_TURNS, PAST_TURNS, Context, Neighbour
-from steermoe.models.network import Network
-from steermoe.models.search import Hypothesis
-from steermoe.options import DecodeOptions, Sides
+from steermoe.models.model import SteerMoE
+from steermoe.options import Decode, DecodeOptions, Sides
 from steermoe.progress import track
-from steermoe.recordings import End, Reader, Recording, gather, transcript_of
+from steermoe.recordings import Reader, Recording, gather, transcript_of
+from steermoe.session import Decoded, Event, decode, finish, with_defaults
 from steermoe.text.restyle import is_bare, restyle
 from steermoe.transcripts.results import Segment, Transcript, join_texts
 
 MAIN, ALONE, ORACLE, FOREIGN = "as decoded", "no context", "oracle context", "another session's"
+BEST = "best of the N-best"
 CONTEXTS = (ALONE, "past", "both", ORACLE, FOREIGN)
 
 
@@ -39,14 +43,15 @@ def reader_parts(config: ModelConfig) -> list[str]:
 
 def part_name(config: ModelConfig) -> str:
     """The part that a model transcribes a lone turn with."""
-    return f"draft + {config.joint.evidence}" if config.decode == "joint" else config.decode
+    return f"draft + {config.rescorer.evidence}" if config.decode == "joint" else config.decode
 
 
 @dataclass(frozen=True)
-class _Read:
+class ReadTurn:
     segment: Segment
-    ballots: dict[str, Ballot]
-    context: str
+    lists: dict[str, NBest]  # by part
+    context: str  # the neighbours' words
+    by_fallback: bool
 
 
 @dataclass(frozen=True)
@@ -54,159 +59,171 @@ class Reading:
     """All that was made of one recording."""
 
     transcript: Transcript
-    turns: list[_Read]
+    turns: list[ReadTurn]
 
     @property
     def context(self) -> str:
         """The words that it was given."""
         return " ".join(turn.context for turn in self.turns).strip()
 
-    def text(self, part: str, weight: float | None = None) -> str:
-        """Optionally with another `weight` for the LLM's score, up to the one that it was read with."""
-        own = (
-            turn.ballots[part] if weight is None else replace(turn.ballots[part], weight=weight) for turn in self.turns
-        )
-        return join_texts(
-            (ballot.best.text, turn.segment.language) for ballot, turn in zip(own, self.turns, strict=True)
-        )
+    def text(self, part: str, weights: Weights | None = None) -> str:
+        """Optionally ranked by other `weights`."""
+        lists = (turn.lists[part] for turn in self.turns)
+        return self.joined([(nbest.ranked(weights) if weights else nbest).best.text for nbest in lists])
+
+    def joined(self, texts: Sequence[str]) -> str:
+        """One text for each turn, as a transcript."""
+        return join_texts(zip(texts, (turn.segment.language for turn in self.turns), strict=True))
+
+    def best_possible(self, row: Row) -> str:
+        """With the draft's hypothesis for each turn in turn that makes the fewest errors: what no rescorer can beat."""
+        texts = [turn.lists["draft"].best.text for turn in self.turns]
+        for index, turn in enumerate(self.turns):
+            tries = ([*texts[:index], found.text, *texts[index + 1 :]] for found in turn.lists["draft"].hypotheses)
+            texts = min(tries, key=lambda own: count_errors(row.text or "", self.joined(own), row.language)[0])
+        return self.joined(texts)
 
 
 @dataclass
 class _Parts:
-    """Each part as a function from turns to their ballots. References reach the oracle alone."""
+    """Each part as a function of the turns that the session gave. References reach the oracle alone."""
 
-    network: Network
+    model: SteerMoE
     options: DecodeOptions
     references: Mapping[str, str]
     named: set[Hashable]  # the sessions of the rows
     earlier: deque[tuple[Hashable, Context]] = field(default_factory=lambda: deque(maxlen=256))  # by session
     spare: list[Tensor | None] = field(default_factory=list)  # the last audio, so that a lone clip too gets another's
 
-    def read(self, part: str, placed: Sequence[Placed]) -> list[Ballot]:
-        sides = self.options.context or "none"
-        ways: dict[str, Callable[[], list[Ballot]]] = {
-            MAIN: lambda: self._with(placed, sides),
-            ALONE: lambda: self._with(placed, "none"),
-            "past": lambda: self._with(placed, "past"),
-            "both": lambda: self._with(placed, "both"),
-            ORACLE: lambda: self._with([*map(self._oracle, placed)], "past" if sides == "past" else "both"),
-            FOREIGN: lambda: self._with([*map(self._foreign, placed)], "past" if sides == "past" else "both"),
-            "draft": lambda: [Ballot(beam[:1]) for beam in self._drafts(placed)],
-            "draft + text": lambda: self._joint(placed, "text", [None] * len(placed)),
-            "draft + audio": lambda: self._joint(placed, "audio", [item.heard.audio for item in placed]),
-            "draft + other audio": lambda: self._joint(placed, "audio", self._others(placed)),
-            "llm": lambda: self._written(placed),
+    def read(self, part: str, turns: Sequence[TurnInContext], alone: Callable[[], list[TurnInContext]]) -> list[NBest]:
+        """`alone` gives the same turns without their neighbours."""
+        sides: Sides = "past" if self.options.context == "past" else "both"
+        ways: dict[str, Callable[[], list[NBest]]] = {
+            ALONE: lambda: second_pass(alone(), self.options),
+            "past": lambda: second_pass(self.narrowed(turns, "past"), self.options),
+            ORACLE: lambda: second_pass(self.narrowed([*map(self._oracle, turns)], sides), self.options),
+            FOREIGN: lambda: second_pass(self.narrowed([*map(self._foreign, turns)], sides), self.options),
+            "draft": lambda: [turn.item.nbest for turn in self._by("draft", alone())],
+            "draft + text": lambda: self._joint(alone(), "text"),
+            "draft + audio": lambda: self._joint(alone(), "audio"),
+            "draft + other audio": lambda: self._joint(self._with_other_audio(alone()), "audio"),
+            "llm": lambda: [turn.item.nbest for turn in self._by("llm", alone())],
         }
         return ways[part]()
 
-    def _with(self, placed: Sequence[Placed], sides: Sides) -> list[Ballot]:
-        within = [replace(item, context=item.context.within(sides)) for item in placed]
-        return second_pass(self.network, within, self.options)
+    def narrowed(self, turns: Sequence[TurnInContext], sides: Sides) -> list[TurnInContext]:
+        """With the neighbours of these sides alone. A turn whose language then changes is searched again."""
+        sources = [InContext(turn.item.source.item, turn.item.source.context.on(sides)) for turn in turns]
+        choices = choose_languages(self.model, sources)
+        changed = [index for index, turn in enumerate(turns) if choices[index].language != turn.item.language]
+        again = search([sources[index] for index in changed], [choices[index] for index in changed], self.options)
+        passes = dict(zip(changed, again, strict=True))
+        return [InContext(passes.get(index, turn.item), turn.context.on(sides)) for index, turn in enumerate(turns)]
 
-    def _oracle(self, item: Placed) -> Placed:
-        def true(turn: Neighbour) -> Neighbour:
-            text = self.references.get(turn.id or "", turn.text)
-            styled = restyle(text, turn.text, item.heard.language) if is_bare(text) and not is_bare(turn.text) else text
-            return replace(turn, text=styled, confidence=1.0)
+    def _oracle(self, turn: TurnInContext) -> TurnInContext:
+        def true(other: Neighbour) -> Neighbour:
+            text = self.references.get(other.id or "", other.text)
+            bare = is_bare(text) and not is_bare(other.text)
+            return replace(other, text=restyle(text, other.text, turn.item.language) if bare else text)
 
-        past, future = (tuple(map(true, side)) for side in (item.context.past, item.context.future))
-        return replace(item, context=replace(item.context, past=past, future=future))
+        past, future = (tuple(map(true, side)) for side in (turn.context.past, turn.context.future))
+        return InContext(turn.item, replace(turn.context, past=past, future=future))
 
-    def _foreign(self, item: Placed) -> Placed:
-        others = [context for session, context in self.earlier if session != item.heard.turn.session]
-        self.remember(item)
-        theirs = (
-            others[len(item.heard.turn.samples) % len(others)]
-            if others and item.heard.turn.session in self.named
-            else Context()
-        )
-        return replace(item, context=replace(item.context, past=theirs.past, future=theirs.future))
+    def _foreign(self, turn: TurnInContext) -> TurnInContext:
+        own = turn.item.turn
+        others = [context for session, context in self.earlier if session != own.session]
+        self.remember(turn)
+        theirs = others[len(own.samples) % len(others)] if others and own.session in self.named else Context()
+        context = replace(turn.context, past=theirs.past, future=theirs.future)
+        return InContext(replace(turn.item, source=InContext(turn.item.source.item, context)), context)
 
-    def remember(self, item: Placed) -> None:
+    def remember(self, turn: TurnInContext) -> None:
         """Keep a few contexts of each session that has a name."""
-        own = item.heard.turn.session
-        if own in self.named and item.context.turns and sum(session == own for session, _ in self.earlier) < 16:
-            self.earlier.append((own, item.context))
+        own = turn.item.turn.session
+        if own in self.named and turn.context.turns and sum(session == own for session, _ in self.earlier) < 16:
+            self.earlier.append((own, turn.context))
 
-    def _drafts(self, placed: Sequence[Placed]) -> list[list[Hypothesis]]:
-        heard = [item.heard for item in placed]
-        if self.options.decode != "llm":
-            return [found.beam for found in heard]
+    def _by(self, mode: Decode, turns: Sequence[TurnInContext]) -> Sequence[TurnInContext]:
+        """With the first pass of the decoder or of the LLM, whichever `mode` begins with."""
+        if (mode == "llm") == (self.options.decode == "llm"):
+            return turns
+        sources = [InContext(turn.item.source.item, Context()) for turn in turns]
+        passes = search(sources, choose_languages(self.model, sources), replace(self.options, decode=mode))
+        return [*map(InContext, passes, repeat(Context()))]
 
-        def draft(batch: list[int]) -> list[list[Hypothesis]]:
-            encoded, languages = (
-                Encoded.join([heard[i].encoded for i in batch]),
-                [heard[i].turn.languages for i in batch],
+    def _joint(self, turns: Sequence[TurnInContext], evidence: Evidence) -> list[NBest]:
+        bare = [InContext(turn.item, Context()) for turn in self._by("joint", turns)]
+        return second_pass(bare, replace(self.options, decode="joint"), evidence)
+
+    def _with_other_audio(self, turns: Sequence[TurnInContext]) -> list[TurnInContext]:
+        turns = self._by("joint", turns)
+        audio = [turn.item.audio for turn in turns]
+        shifted, self.spare = [*(self.spare or audio)[-1:], *audio], audio[-1:] or self.spare
+        return [InContext(replace(t.item, audio=other), t.context) for t, other in zip(turns, shifted, strict=False)]
+
+    @torch.inference_mode()
+    def read_all(self, events: list[Event], sides: Sides, parts: Sequence[str]) -> list[ReadTurn | End]:
+        """From the `events` of a session that read the neighbours on these `sides`."""
+        given = main = [event for event in events if isinstance(event, Decoded)]
+        turns, asked = [event.turn for event in given], self.options.context or "none"
+        with self.model.lock:
+            if asked != sides:
+                own = self.narrowed(turns, asked)
+                main = finish(own, second_pass(own, self.options), [self.options] * len(own))
+            found: dict[str, list[NBest]] = {sides: [event.nbest for event in given]}
+            found[MAIN] = found[asked] = [event.nbest for event in main]
+            if asked == "none" or not any(turn.context.turns for turn in turns):
+                found[ALONE] = found[MAIN]
+            alone = cache(lambda: self.narrowed(turns, "none"))
+            found |= {part: self.read(part, turns, alone) for part in parts if part not in found}
+        results = (
+            ReadTurn(
+                event.segment,
+                {part: found[part][index] for part in [MAIN, *parts]},
+                " ".join(neighbour.text for neighbour in event.turn.context.readable().turns),
+                event.turn.item.model is not self.model,
             )
-            return [found.hypotheses for found in self.network.head.draft(encoded, languages, self.options.beam)]
-
-        return map_heard(self.network, draft, heard)
-
-    def _joint(self, placed: Sequence[Placed], evidence: Evidence, audio: Sequence[Tensor | None]) -> list[Ballot]:
-        alone = [replace(item, context=Context()) for item in placed]
-        return ballots(self.network, alone, self._drafts(placed), audio, getattr(self.network.config.joint, evidence))
-
-    def _others(self, placed: Sequence[Placed]) -> list[Tensor | None]:
-        audio = [item.heard.audio for item in placed]
-        shifted, self.spare = [*(self.spare or audio)[-1:], *audio][: len(audio)], audio[-1:] or self.spare
-        return shifted
-
-    def _written(self, placed: Sequence[Placed]) -> list[Ballot]:
-        if self.options.decode == "llm":
-            return [Ballot(item.heard.beam) for item in placed]
-        prompts = [self.network.transcription(item.heard.audio, Context(), None) for item in placed]
-        return [
-            Ballot([found]) for found in write(self.network, [i.heard.turn for i in placed], prompts, self.options.beam)
-        ]
+            for index, event in enumerate(main)
+        )
+        return [event if isinstance(event, End) else next(results) for event in events]
 
 
 def read_parts(
-    network: Network, rows: Sequence[Row], options: DecodeOptions, parts: Sequence[str] = ()
+    model: SteerMoE, rows: Sequence[Row], options: DecodeOptions, parts: Sequence[str] = ()
 ) -> list[Reading | SteerMoEError]:
-    """For each row. `options` are settled. Ranks share the work by whole sessions."""
+    """For each row. Ranks share the work by whole sessions."""
+    options = with_defaults(model, options)
     looks_around = any(part in CONTEXTS[1:] for part in parts) and (options.context == "none" or "both" in parts)
     widest = replace(options, context="both") if looks_around else options
-    reader, groups = Reader(network, widest, rehear=True), sessions(rows)
+    reader, groups = Reader(model, widest, rehear=True), sessions(rows)
     references = {row.id: row.text for row in rows if row.text is not None}
     references |= {turn.audio: turn.text for row in rows for turn in row.listed if turn.audio and turn.text}
-    ways = _Parts(network, options, references, {row.session for row in rows if row.session})
+    ways = _Parts(model, options, references, {row.session for row in rows if row.session})
 
-    def placed(indices: Sequence[int]) -> Iterator[list[Placed | End]]:
-        return place(network, reader.stream([Recording(rows[index]) for index in indices]), widest)
-
-    @torch.inference_mode()
-    def read(ready: list[Placed | End]) -> list[_Read | End]:
-        turns = [item for item in ready if isinstance(item, Placed)]
-        alone = options.context == "none" or not any(item.context.turns for item in turns)
-        same = {options.context, ALONE if alone else MAIN}
-        found = {part: ways.read(part, turns) for part in [MAIN, *parts] if part == MAIN or part not in same}
-        found |= {part: found[MAIN] for part in parts if part in same}
-        made = segments(network, turns, found[MAIN], options)
-        given = (" ".join(n.text for n in item.context.within(options.context or "none").turns) for item in turns)
-        results = map(
-            _Read, made, (dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)), given
-        )
-        return [next(results) if isinstance(item, Placed) else item for item in ready]
+    def events(indices: Sequence[int]) -> Iterator[list[Event]]:
+        return decode(model, reader.stream([Recording(rows[index]) for index in indices]), widest)
 
     def work(own: Sequence[list[int]]) -> Iterator[list[Reading | SteerMoEError]]:
         if FOREIGN in parts and len(groups) > 1:  # the first session has no earlier one to borrow from
-            for item in (item for ready in placed(groups[-1][: PAST_TURNS + FUTURE_TURNS + 2]) for item in ready):
-                if isinstance(item, Placed):
-                    ways.remember(item)
+            for event in (event for some in events(groups[-1][: PAST_TURNS + FUTURE_TURNS + 2]) for event in some):
+                if isinstance(event, Decoded):
+                    ways.remember(event.turn)
         indices = [index for group in own for index in group]
-        ends = gather(item for ready in map(read, placed(indices)) for item in ready)
+        ends = gather(item for some in events(indices) for item in ways.read_all(some, widest.context or "none", parts))
         readings = (
             end.error or Reading(transcript_of(end.id, [t.segment for t in turns]), turns) for end, turns in ends
         )
         counted = track(readings, "Transcribing", len(indices))
         return (list(islice(counted, len(group))) for group in own)
 
-    results = zip(groups, network.placement.ranks.map(work, groups), strict=True)
+    results = zip(groups, model.placement.ranks.map(work, groups), strict=True)
     by_index = {index: found for group, own in results for index, found in zip(group, own, strict=True)}
     return [by_index[index] for index in range(len(rows))]
 
 
-def read_by_default(network: Network, rows: Sequence[Row], parts: Sequence[str] = ()) -> dict[str, Reading]:
+def read_by_default(
+    model: SteerMoE, rows: Sequence[Row], parts: Sequence[str] = (), keywords: Sequence[str] = ()
+) -> dict[str, Reading]:
     """With the model's own options: by id, for each row that can be read."""
-    found = zip(rows, read_parts(network, rows, settled(network, DecodeOptions()), parts), strict=True)
+    found = zip(rows, read_parts(model, rows, DecodeOptions(keywords=keywords), parts), strict=True)
     return {row.id: reading for row, reading in found if isinstance(reading, Reading)}

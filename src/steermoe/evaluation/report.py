@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import TypeVar
 
 from steermoe.chat import answer, prompts_about
-from steermoe.decoding.pipeline import settled
 from steermoe.errors import SteerMoEError
 from steermoe.evaluation.context import Effect, audit_sample, context_effect
 from steermoe.evaluation.page import report_page
-from steermoe.evaluation.parts import ALONE, CONTEXTS, FOREIGN, ORACLE, Reading, read_parts, reader_parts
+from steermoe.evaluation.parts import ALONE, BEST, CONTEXTS, FOREIGN, ORACLE, Reading, read_parts, reader_parts
 from steermoe.evaluation.scoring import Score, check_unique, same_answer, score_texts, with_text
 from steermoe.evaluation.summary import summarize
 from steermoe.files import write_atomically
 from steermoe.manifest import Row, StrPath, sessions
 from steermoe.models.llm.prompts import Prompt
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.options import ANSWER_TOKENS, DecodeOptions
 from steermoe.progress import track
 from steermoe.recordings import Recording
+from steermoe.session import with_defaults
 from steermoe.transcripts.formats import FORMATS
 from steermoe.transcripts.results import Transcript
 
@@ -118,7 +118,7 @@ class Report:
 
 
 def evaluate(
-    network: Network,
+    model: SteerMoE,
     rows: Sequence[Row],
     options: DecodeOptions,
     source: StrPath,
@@ -131,14 +131,14 @@ def evaluate(
         raise SteerMoEError(f"{source}: no row has a `text`, or a `question` and an `answer`, to score against")
     check_unique(spoken, source)
     check_unique(asked, source)
-    ranks = network.placement.ranks
+    ranks = model.placement.ranks
     report = Report(str(source), options, rank=ranks.index)
     if spoken:
-        _score_transcripts(network, spoken, report, parts, contexts)
-    if spoken and network.config.architecture.llm is None:
+        _score_transcripts(model, spoken, report, parts, contexts)
+    if spoken and model.config.architecture.llm is None:
         report.refused += [f"{row.id}: has a question, and this model has no LLM" for row in asked]
         return report
-    answers = ranks.map(lambda own: answer_rows(network, own, options), asked)
+    answers = ranks.map(lambda own: answer_rows(model, own, options), asked)
     report.answers = report.accept(asked, track(answers, "Answering", len(asked)))
     if report.answers:
         report.accuracy = sum(
@@ -150,16 +150,16 @@ def evaluate(
 
 
 def _score_transcripts(
-    network: Network, rows: Sequence[Row], report: Report, all_parts: bool, all_contexts: bool
+    model: SteerMoE, rows: Sequence[Row], report: Report, all_parts: bool, all_contexts: bool
 ) -> None:
-    options = report.options = settled(network, report.options)
+    options = report.options = with_defaults(model, report.options)
     conversational = len(sessions(rows)) < len(rows) or any(row.lists_context for row in rows)
     contexts: Sequence[str] = [] if options.context == "none" else [ALONE, ORACLE] if conversational else [ALONE]
     contexts = CONTEXTS if all_contexts and conversational else contexts
     if len({row.session for row in rows} - {None}) < 2:
         contexts = [name for name in contexts if name != FOREIGN]
-    readers = reader_parts(network.config) if all_parts else []
-    readings: dict[str, Reading] = report.accept(rows, read_parts(network, rows, options, [*readers, *contexts]))
+    readers = reader_parts(model.config) if all_parts else []
+    readings: dict[str, Reading] = report.accept(rows, read_parts(model, rows, options, [*readers, *contexts]))
     report.transcripts = {id: reading.transcript for id, reading in readings.items()}
     report.references = heard = [row for row in rows if row.id in readings]
     if not heard:
@@ -167,19 +167,22 @@ def _score_transcripts(
     report.score = score_texts(heard, {id: found.text for id, found in report.transcripts.items()})
     report.oracle = options.context != "none" and any(t.text and not t.audio for row in heard for t in row.listed)
     if any(reading.context for reading in readings.values()):
-        report.context = context_effect(network, heard, readings)
+        report.context = context_effect(model, heard, readings)
     elif not all_contexts or not conversational:
         contexts = []
     for names in (readers, contexts):
         texts = {name: {id: reading.text(name) for id, reading in readings.items()} for name in names}
         report.parts |= {name: score_texts(heard, texts[name], texts[names[0]]) for name in names}
+    if "draft" in readers:
+        drafts = {id: reading.text("draft") for id, reading in readings.items()}
+        report.parts[BEST] = score_texts(heard, {row.id: readings[row.id].best_possible(row) for row in heard}, drafts)
 
 
-def answer_rows(network: Network, rows: Sequence[Row], options: DecodeOptions) -> Iterator[str | SteerMoEError]:
+def answer_rows(model: SteerMoE, rows: Sequence[Row], options: DecodeOptions) -> Iterator[str | SteerMoEError]:
     for first in range(0, len(rows), QUESTIONS):
         batch = rows[first : first + QUESTIONS]
         alone = [Recording(replace(row, session=None)) for row in batch]
-        prompts = prompts_about(network, alone, [row.question or "" for row in batch], options)
+        prompts = prompts_about(model, alone, [row.question or "" for row in batch], options)
         usable = [prompt for prompt in prompts if isinstance(prompt, Prompt)]
-        answers = iter(answer(network, usable, ANSWER_TOKENS) if usable else [])
+        answers = iter(answer(model, usable, ANSWER_TOKENS) if usable else [])
         yield from (next(answers).text if isinstance(prompt, Prompt) else prompt for prompt in prompts)

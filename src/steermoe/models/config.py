@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from steermoe.options import Decode, Sides
 
-FORMAT = 3
+FORMAT = 4
 LED_SECONDS = 0.5
 
 Skill = Literal["draft", "write", "answer", "context"]
@@ -17,6 +17,11 @@ class Settings(BaseModel):
     """A typed group of settings in which a misspelt key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def later_key(default: Any, **limits: Any) -> Any:
+    """A key that dumps leave out while it has its default, so that adding it changed no checkpoint's fingerprint."""
+    return Field(default=default, exclude_if=lambda value: value == default, **limits)
 
 
 class Base(Settings):
@@ -55,23 +60,48 @@ class Architecture(Settings):
     tail: float = Field(default=0.0, ge=0)  # seconds of silence after a clip at true length
     lead: float = Field(default=0.0, ge=0, le=1)  # seconds of silence before a clip under LED_SECONDS
     instruction: str = "Transcribe the audio."
+    # With it, this many layers stay stock and give the language, which steers those above them.
+    language_layer: int | None = later_key(None, ge=1)
+    fallback: str | None = later_key(None)  # the model that gets the turns in languages that the decoder lacks
 
     @model_validator(mode="after")
-    def _has_its_llm(self) -> Self:
+    def _has_what_its_parts_need(self) -> Self:
         if (self.attention or self.llm_lora) and not self.llm:
             raise ValueError("attention and llm_lora are parts of an LLM, so give llm")
+        if self.language_layer and (self.lora or not self.experts):
+            raise ValueError(
+                "language_layer chooses among experts, and needs stock layers below it: give experts, not lora"
+            )
         return self
 
 
-class Joint(Settings):
-    """The weight of the LLM's score with each kind of evidence, and the kind that `joint` uses."""
+class Weights(Settings):
+    """The weight of each feature of a hypothesis, beside its first-pass score, whose weight is 1.
 
-    evidence: Evidence = "text"
-    text: float = Field(default=0.0, ge=0)
-    audio: float = Field(default=0.0, ge=0)
+    `train` fits them. The defaults are for a model that it has not fitted, such as a stock one.
+    """
+
+    llm: float = 0.0  # the LLM's log-probability of its text, with whatever context the turn has
+    context: float = 0.0  # the same again, for a turn that has neighbours' words
+    length: float = 0.0  # the LLM's tokens
+    keywords: float = 3.0  # the decoder's tokens that spell keywords
+    names: float = 0.0  # and those that spell the neighbours' names
 
     @property
-    def weight(self) -> float:
+    def needs_llm(self) -> bool:
+        return bool(self.llm or self.context)
+
+
+class Rescorer(Settings):
+    """The weights for each kind of evidence that the LLM may get, and the kind that `joint` uses."""
+
+    evidence: Evidence = "text"
+    text: Weights = Weights()
+    audio: Weights = Weights()
+    margin: float = Field(default=6.0, ge=0)  # nats behind the best hypothesis, past which the LLM is not asked
+
+    @property
+    def weights(self) -> Weights:
         return self.text if self.evidence == "text" else self.audio
 
 
@@ -81,8 +111,8 @@ class ModelConfig(Settings):
     skills: tuple[Skill, ...] = ()
     decode: Decode = "draft"
     context: Sides = "none"  # the default
-    joint: Joint = Joint()
-    languages: tuple[str, ...] = ()  # that its language probe knows, if it has one
+    rescorer: Rescorer = Rescorer()
+    languages: tuple[str, ...] = ()  # that its language identifier was fitted on
     # Given where the steering has moved on since the projection was trained. Audio tokens then come
     # from a kept copy of the earlier steering, with the tail that it had.
     kept_tail: float | None = Field(default=None, ge=0)

@@ -1,6 +1,7 @@
 """Fetching the frozen base models."""
 
 import hashlib
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from steermoe.models.config import Base
 from steermoe.runtime.placement import Placement
 
 SAMPLES, SAMPLE_BYTES = 64, 4096  # of each weights file in a folder: reading 15 GB whole would slow every start
+_LOADING = threading.Lock()  # while transformers loads a model, it changes settings of the whole process
 
 
 def pinned(base: Base) -> Base:
@@ -42,7 +44,7 @@ def hub_file(base: Base, name: str) -> Path:
 
 
 def pretrained(loader: Any, base: Base, **options: Any) -> Any:
-    with naming(base.id):
+    with naming(base.id), _LOADING:
         try:
             return loader.from_pretrained(base.id, revision=base.revision, trust_remote_code=False, **options)
         except (ValueError, SafetensorError) as error:

@@ -1,54 +1,110 @@
-"""A second opinion on a clip's language, for where the head is unsure.
+"""Which language is spoken. Every stretch of audio gets a score for each language, and a change of language has a cost.
 
-It is a linear discriminant on the clip's mean frame, fitted in closed form. It knows only the languages of its
-training data, so it mostly shares out what the head gave to those, and takes little from any other.
+A stretch is a whole turn, which `smooth` weighs with its neighbours, or one side of a quiet moment, which
+`change_odds` weighs against the other side.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-SURE = 0.9  # a probability at which the head's choice stands
-SHRINKAGE = 0.6  # of the covariance, towards its diagonal
-SHARING = 20.0  # nats for each unit of likeness, among the known languages
-TAKING, ALIKE = 15.0, 0.1  # nats for each unit of likeness above the second figure, against all languages
-RULED_OUT = -1e4  # finite, so that a softmax over nothing else stays a number
+OTHER = "other"  # the class for any language that an identifier was not fitted on
 
 
-def among(logprobs: Tensor, codes: Collection[str], languages: Sequence[Sequence[str]]) -> Tensor:
-    """(clips, parts, codes): the same among each clip's `languages` (empty: any)."""
-    allowed = torch.tensor([[not own or code in own for code in codes] for own in languages], device=logprobs.device)
-    return logprobs.masked_fill(~allowed[:, None], RULED_OUT).log_softmax(-1)
+class LanguageIdentifier(nn.Module):
+    """A linear discriminant on a stretch's mean frame, added to the decoder's opinion where there is one.
 
+    Its classes are the decoder's languages, or else the languages that it was fitted on and, last, one for any other.
+    For each fitted language it gives the log-likelihood ratio against a language that it never saw, so it leaves the
+    other classes alone. With no `known` language it passes on the decoder's opinion.
+    """
 
-class LanguageProbe(nn.Module):
-    centre: Tensor
-    spread: Tensor
-    directions: Tensor
+    known: Tensor  # (known,) the class of each fitted language
+    centre: Tensor  # (width,)
+    spread: Tensor  # (width,)
+    directions: Tensor  # (known, width)
+    scale: Tensor  # nats for each unit of likeness, in a long stretch
+    threshold: Tensor  # the likeness at which a long stretch may as well be in a language never seen
+    half_time: Tensor  # the seconds at which both of those are halved
+    trust: Tensor  # the weight of the decoder's log-probabilities
+    prior: Tensor  # (classes,) log-probabilities
+    stranger_cost: Tensor  # nats against a turn that ignores its neighbours' language
+    cut_cost: Tensor  # nats against a change of language inside a turn
+    asking_cost: Tensor  # of asking another model, as seconds of speech that are lost to the wrong one
 
-    def __init__(self, languages: int, width: int) -> None:
+    def __init__(self, classes: Sequence[str], known: int, width: int) -> None:
         super().__init__()
+        self.classes = tuple(classes)
+        self.register_buffer("known", torch.arange(known))
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("spread", torch.ones(width))
-        self.register_buffer("directions", torch.zeros(languages, width))
+        self.register_buffer("directions", torch.zeros(known, width))
+        self.register_buffer("scale", torch.tensor(1.0))
+        self.register_buffer("threshold", torch.tensor(0.0))
+        self.register_buffer("half_time", torch.tensor(1.0))
+        self.register_buffer("trust", torch.tensor(1.0))
+        self.register_buffer("prior", torch.zeros(len(classes)).log_softmax(0))
+        # Until they are fitted, the costs are those that were fitted for the shipped models.
+        self.register_buffer("stranger_cost", torch.tensor(2.0))
+        self.register_buffer("cut_cost", torch.tensor(5.0))
+        self.register_buffer("asking_cost", torch.tensor(1.0))
 
-    def fit(self, features: Sequence[Tensor]) -> None:
-        """From one (clips, width) tensor a language."""
-        means = torch.stack([own.mean(0) for own in features])
-        within = torch.cat([own - mean for own, mean in zip(features, means, strict=True)])
-        self.centre, self.spread = means.mean(0), within.std(0).clamp(min=1e-6)
-        within, means = within / self.spread, (means - self.centre) / self.spread
-        covariance = (within.T @ within / len(within)).lerp(torch.eye(len(self.centre)).to(within), SHRINKAGE)
-        directions = torch.linalg.solve(covariance, means.T).T
-        # Scaled so that a language's own mean has a likeness of 1.
-        self.directions = (directions / (F.normalize(means) * directions).sum(1, keepdim=True)).contiguous()
+    def forward(self, frames: Tensor, seconds: Tensor, decoder: Tensor | None = None) -> Tensor:
+        """(stretches, width), (stretches,), (stretches, classes) -> (stretches, classes) scores.
 
-    def forward(self, features: Tensor, logprobs: Tensor, known: list[int]) -> Tensor:
-        """Revise the head's (clips, languages), of which the columns `known` are this probe's."""
-        likeness = F.normalize((features - self.centre) / self.spread) @ self.directions.T
-        shared = (logprobs[:, known] + SHARING * likeness).log_softmax(1) + logprobs[:, known].logsumexp(1, True)
-        revised = logprobs.clone()
-        revised[:, known] = shared + TAKING * (likeness - ALIKE).relu()
-        return logprobs.where(logprobs.amax(1, True).exp() >= SURE, revised.log_softmax(1))
+        They are log-likelihoods, up to a constant in each row. The prior is not in them.
+        """
+        return self.fuse(self.evidence(self.likeness(frames), seconds), decoder)
+
+    def likeness(self, frames: Tensor) -> Tensor:
+        """(stretches, width) -> (stretches, known)"""
+        return F.normalize((frames - self.centre) / self.spread) @ self.directions.T
+
+    def evidence(self, likeness: Tensor, seconds: Tensor) -> Tensor:
+        """(stretches, known) log-likelihood ratios. A short stretch is less like its language, and says less."""
+        heard = (seconds / (seconds + self.half_time))[:, None]
+        return heard * self.scale * (likeness - heard * self.threshold)
+
+    def fuse(self, evidence: Tensor, decoder: Tensor | None) -> Tensor:
+        """(stretches, known), (stretches, classes) -> (stretches, classes)"""
+        opinion = evidence.new_zeros(len(evidence), len(self.prior)) if decoder is None else self.trust * decoder
+        return opinion.index_add(1, self.known, evidence)
+
+
+def smooth(scores: Tensor, prior: Tensor, cost: Tensor) -> Tensor:
+    """(..., turns, classes) scores of neighbouring turns -> each one's log-probabilities, given them all.
+
+    The turns share one hidden language. Each speaks that, or else, at `cost` nats, one of its own from the (classes,)
+    log `prior`. A prior of minus infinity rules a language out, and a row of zeros is padding.
+    """
+    prior = prior.log_softmax(-1)
+
+    def passed_on(scores: Tensor) -> Tensor:
+        """What is left of some scores on the far side of a possible change."""
+        return torch.logaddexp(scores - (prior + scores).logsumexp(-1, keepdim=True), -cost)
+
+    votes = passed_on(scores)
+    return (prior + scores + passed_on(votes.sum(-2, keepdim=True) - votes)).log_softmax(-1)
+
+
+def change_odds(before: Tensor, after: Tensor, prior: Tensor) -> Tensor:
+    """Two (..., classes) scores -> (...,) the nats by which a language for each explains them better than one for both."""
+    prior = prior.log_softmax(-1)
+    return (prior + before).logsumexp(-1) + (prior + after).logsumexp(-1) - (prior + before + after).logsumexp(-1)
+
+
+def suspected_cut(odds: Tensor) -> int | None:
+    """Of a turn's (moments,) change odds, the quietest moment first: where it is worth cutting on trial, if anywhere.
+
+    The encoder spreads a language over the whole turn, so moments near a change score alike; the quieter ones are
+    preferred, by a prior of one over their rank.
+    """
+    ranks = torch.arange(len(odds), device=odds.device) + 1
+    return int((odds - ranks.log()).argmax()) if (odds > 0).any() else None
+
+
+def seconds_at_risk(logprobs: Tensor, seconds: Tensor, native: Tensor) -> Tensor:
+    """(turns,): each turn's seconds, times the odds that its language is none of the (classes,) mask `native`."""
+    return seconds * (logprobs[:, ~native].logsumexp(1) - logprobs[:, native].logsumexp(1)).exp()

@@ -1,4 +1,4 @@
-"""The one batched beam search, for the head and the LLM alike. A beam of 1 is greedy."""
+"""The batched beam search for decoders that write token by token: Whisper's and the LLM. A beam of 1 is greedy."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -8,6 +8,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from steermoe.models.prefix_tree import UNBIASED, Match
+
 # Scripts that tokenizers spell byte by byte, such as Telugu, come to about 35 tokens a second.
 TOKENS_PER_SECOND = 40
 SPARE_TOKENS = 16
@@ -16,6 +18,7 @@ SPARE_TOKENS = 16
 PHRASE = 8
 STALE_TOKENS, RECENT_TOKENS = 24, 32
 RUNAWAY_COST = math.log(1e-3)  # stands in for the end token that a runaway never reached
+PRUNING = 12.0  # nats behind a frame's best token, past which CTC and transducer searches do not try a token
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,40 @@ class Hypothesis:
     logprob: float
     length: int  # in tokens, with the end token
     runaway: bool = False  # it looped, or used up its tokens, and was stopped
+    per_token: bool = True  # its search ranks by mean log-probability; CTC and transducers rank by the sum
 
     @property
-    def score(self) -> float:
+    def mean_logprob(self) -> float:
         return self.logprob / self.length
+
+    @property
+    def confidence(self) -> float:
+        return min(1.0, math.exp(self.mean_logprob))
+
+    def score_against(self, best: "Hypothesis") -> float:
+        """In nats, how much better than `best` it is by the measure that its search ranks by."""
+        return self.logprob * (best.length / self.length if self.per_token else 1) - best.logprob
+
+
+@dataclass(frozen=True)
+class Forced:
+    """Predictions under teacher forcing, at the target positions of a whole batch."""
+
+    logits: Tensor  # (targets, vocabulary)
+    targets: Tensor  # (targets,)
+    rows: Tensor  # (targets,) the text that each belongs to
+    hidden: Tensor  # (targets, width) before the output layer
+
+
+def continuations(logprobs: Tensor, count: int, matches: Sequence[Match]) -> list[dict[int, float]]:
+    """For each row of (rows, vocabulary), the tokens worth trying: its `count` likeliest, and those of its phrases."""
+    top = logprobs.topk(min(count, logprobs.shape[1]))
+    rows = [dict(zip(*row, strict=True)) for row in zip(top.indices.tolist(), top.values.tolist(), strict=True)]
+    if places := [(row, token) for row, match in enumerate(matches) for token in match.next_tokens]:
+        indices = torch.tensor(places, device=logprobs.device)
+        for (row, token), logprob in zip(places, logprobs[indices[:, 0], indices[:, 1]].tolist(), strict=True):
+            rows[row][token] = logprob
+    return rows
 
 
 @dataclass(frozen=True)
@@ -54,6 +87,7 @@ class Step(Protocol):
 
 @dataclass(frozen=True)
 class _Path:
+    match: Match
     symbols: str = ""  # a character for each token, because strings are quick to search
     totals: tuple[float, ...] = (0.0,)  # the log-probability of each prefix
     stale: tuple[int, ...] = ()  # for each recent token: if it is stale, where its phrase first came again; else 0
@@ -65,7 +99,7 @@ class _Path:
         second = symbols.find(phrase, symbols.find(phrase) + 1)
         third = symbols.find(phrase, second + 1)
         stale = second if 0 < second < third < len(symbols) - PHRASE else 0
-        return _Path(symbols, (*self.totals, total), (*self.stale, stale)[-RECENT_TOKENS:], row)
+        return _Path(self.match.then(token), symbols, (*self.totals, total), (*self.stale, stale)[-RECENT_TOKENS:], row)
 
     @property
     def loop_start(self) -> int | None:
@@ -77,93 +111,100 @@ def token_budget(seconds: float) -> int:
     return SPARE_TOKENS + math.ceil(TOKENS_PER_SECOND * seconds)
 
 
+@dataclass(frozen=True)
+class Rules:
+    """What is the same for every clip of a search."""
+
+    beam: int
+    stops: Collection[int]  # the tokens that end a hypothesis
+    spell: Callable[[Sequence[int]], str]
+    stop_loops: bool = True
+
+
 class Beam:
     """The search of one clip, which no other clip in the batch can affect."""
 
-    def __init__(
-        self, size: int, budget: int, stops: Collection[int], spell: Callable[[Sequence[int]], str], guard: bool
-    ) -> None:
-        self.size, self.budget, self.stops, self.spell, self.guard = size, budget, stops, spell, guard
-        self.paths = [_Path()]
-        self.finished: list[Hypothesis] = []
+    def __init__(self, rules: Rules, budget: int, bias: Match) -> None:
+        self.rules, self.budget = rules, budget
+        self.paths = [_Path(bias)]
+        self._finished: list[tuple[float, Hypothesis]] = []  # best first, with the mean score that includes its bonus
 
-    def extend(self, totals: list[float], rows: list[int], tokens: list[int]) -> None:
-        """Take the best continuations, given best first."""
+    def extend(self, rows: Sequence[dict[int, float]]) -> None:
+        """Take the best of the paths' continuations."""
+        candidates = []
+        for row, (path, logprobs) in enumerate(zip(self.paths, rows, strict=False)):
+            for token, logprob in logprobs.items():
+                total = path.totals[-1] + logprob
+                candidates.append((total + path.match.then(token).bonus, total, row, token))
         parents, self.paths, taken = self.paths, [], 0
-        for total, row, token in zip(totals, rows, tokens, strict=True):
-            if taken == self.size or total == -math.inf:
+        for _, total, row, token in sorted(candidates, reverse=True):
+            if taken == self.rules.beam or total == -math.inf:
                 break
             parent = parents[row]
-            if token in self.stops:
-                self._finish(parent.symbols, total, runaway=False)
-                taken += self.size == 1  # greedy ends with its first end token
+            if token in self.rules.stops:
+                self._finish(parent.symbols, total, parent.match.final_bonus, runaway=False)
+                taken += self.rules.beam == 1  # greedy ends with its first end token
                 continue
             taken += 1
             path = parent.then(token, total, row)
-            end = path.loop_start if self.guard else None
+            end = path.loop_start if self.rules.stop_loops else None
             if end is None and len(path.symbols) < self.budget:
                 self.paths.append(path)
             else:
                 end = end or len(path.symbols)
-                self._finish(path.symbols[:end], path.totals[end] + RUNAWAY_COST, runaway=True)
+                self._finish(path.symbols[:end], path.totals[end] + RUNAWAY_COST, 0.0, runaway=True)
 
-    def _finish(self, symbols: str, logprob: float, runaway: bool) -> None:
-        self.finished.append(Hypothesis(self.spell([*map(ord, symbols)]), logprob, len(symbols) + 1, runaway))
-        self.finished.sort(key=lambda hypothesis: -hypothesis.score)
+    def _finish(self, symbols: str, logprob: float, bonus: float, runaway: bool) -> None:
+        hypothesis = Hypothesis(self.rules.spell([*map(ord, symbols)]), logprob, len(symbols) + 1, runaway)
+        self._finished.append(((logprob + bonus) / hypothesis.length, hypothesis))
+        self._finished.sort(key=lambda pair: -pair[0])
+
+    @property
+    def finished(self) -> list[Hypothesis]:
+        return [hypothesis for _, hypothesis in self._finished]
 
     @property
     def text(self) -> str:
         """The best so far."""
-        return self.finished[0].text if self.done else self.spell([*map(ord, self.paths[0].symbols)])
+        return self.finished[0].text if self.done else self.rules.spell([*map(ord, self.paths[0].symbols)])
 
     @property
     def done(self) -> bool:
         if not self.paths:
             return True
+        if len(self._finished) < self.rules.beam:
+            return False
         leader = self.paths[0]
-        return len(self.finished) >= self.size and leader.totals[-1] / len(leader.symbols) <= self.finished[0].score
+        return (leader.totals[-1] + leader.match.bonus) / len(leader.symbols) <= self._finished[0][0]
 
 
 def searching(
-    first: Tensor,
-    step: Step,
-    budgets: Sequence[int],
-    beam: int,
-    stops: Collection[int],
-    spell: Callable[[Sequence[int]], str],
-    stop_loops: bool = True,
+    first: Tensor, step: Step, rules: Rules, budgets: Sequence[int], biases: Sequence[Match] | None = None
 ) -> Iterator[list[Beam]]:
-    """Each clip's search, after every token. `first` is (clips, vocabulary).
+    """Each clip's search, after every token. `first` is (clips, vocabulary); `budgets` are in tokens.
 
     A clip leaves the batch as soon as it is done.
     """
-    beams = [Beam(beam, budget, stops, spell, stop_loops) for budget in budgets]
-    active, logprobs, vocabulary = beams, first, first.shape[1]
-    totals = first.new_zeros(len(beams), 1)
+    beams = [Beam(rules, *own) for own in zip(budgets, biases or [UNBIASED] * len(budgets), strict=True)]
+    active, logprobs, paths = beams, first, [beam.paths[0] for beam in beams]
     while True:
-        width = totals.shape[1]
-        candidates = (totals[..., None] + logprobs.view(len(active), width, -1)).flatten(1)
-        best, index = candidates.topk(min(beam * (1 + len(stops)), candidates.shape[1]))
-        choices = zip(best.tolist(), (index // vocabulary).tolist(), (index % vocabulary).tolist(), strict=True)
-        for state, choice in zip(active, choices, strict=True):
-            state.extend(*choice)
-        kept = [clip for clip, state in enumerate(active) if not state.done]
+        width = len(paths) // len(active)
+        rows = continuations(logprobs, rules.beam + len(rules.stops), [path.match for path in paths])
+        for clip, beam in enumerate(active):
+            beam.extend(rows[clip * width : (clip + 1) * width])
+        kept = [clip for clip, beam in enumerate(active) if not beam.done]
         yield beams
         if not kept:
             return
         active = [active[clip] for clip in kept]
-        # A beam that has lost paths to loops is filled up with rows that cannot win.
-        rows = [
-            (clip * width + path.row, ord(path.symbols[-1]), path.totals[-1] if slot < len(state.paths) else -math.inf)
-            for clip, state in zip(kept, active, strict=True)
-            for slot, path in enumerate((state.paths * beam)[:beam])
-        ]
-        parents, tokens, scores = (torch.tensor(column, device=first.device) for column in zip(*rows, strict=True))
-        totals = scores.view(-1, beam)
-        logprobs = step(torch.tensor(kept, device=first.device), parents, tokens)
+        # Every clip has as many rows, so a beam that has lost paths to loops is filled up with copies.
+        paths = [path for beam in active for path in (beam.paths * rules.beam)[: rules.beam]]
+        parents = [kept[index // rules.beam] * width + path.row for index, path in enumerate(paths)]
+        columns = kept, parents, [ord(path.symbols[-1]) for path in paths]
+        logprobs = step(*(torch.tensor(column, device=first.device) for column in columns))
 
 
 def finish(steps: Iterable[list[Beam]]) -> list[list[Hypothesis]]:
-    """Search to the end: each clip's hypotheses, best mean log-probability first."""
+    """Search to the end: each clip's hypotheses, best first."""
     *_, beams = steps
     return [beam.finished for beam in beams]

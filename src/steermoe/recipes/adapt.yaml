@@ -2,24 +2,23 @@
 #
 #   steermoe train adapt --train mine.jsonl --output runs/mine
 #
-# It starts from the shipped model. `start=MODEL` names another; `model.encoder=ID model.llm=ID` begins anew.
-model:
-  tail: 1.0  # one domain needs less than the shipped model's, and each step then holds more speech
+# It starts from `default`, or from `whisper` if most of the data is in a language that Parakeet lacks.
+# `start=MODEL` names another; `model.encoder=ID model.llm=ID` begins anew.
+fallback_recipe: adapt-whisper
 never_worse: true
 data:
   holdout: 0.08
 augment:
-  speed: 0.4
+  speed: 0.3
   noise: 0.1
-  gain: 0.3
   silence: 0.02
 stages:
   adapt:
     losses: {head: 1}
-    lr: {vectors: 8e-2, scales: 2e-3, router: 3e-3}
-    steps: 520
-    epochs: 6
-    batch_seconds: 32
+    lr: {vectors: 6e-2, scales: 0, router: 5e-4}
+    steps: 400
+    epochs: 4
+    batch_seconds: 40
     patience: 2
 run:
-  validate_every: 130
+  validate_every: 100

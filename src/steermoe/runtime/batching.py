@@ -1,10 +1,11 @@
 """The one batcher: items of like size go together, so that little work is spent on padding."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+K = TypeVar("K", bound=Hashable)
 
 
 def batch_by_size(sizes: Sequence[float], budget: float) -> list[list[int]]:
@@ -26,3 +27,12 @@ def map_batched(
     for batch in batch_by_size(sizes, budget):
         results.update(zip(batch, work([items[i] for i in batch]), strict=True))
     return [results[i] for i in range(len(items))]
+
+
+def map_grouped(work: Callable[[K, list[T]], Sequence[R]], items: Sequence[T], keys: Sequence[K]) -> list[R]:
+    """Apply `work` to the items of each key, and return its results in the order of `items`."""
+    results = {
+        key: iter(work(key, [item for item, own in zip(items, keys, strict=True) if own == key]))
+        for key in dict.fromkeys(keys)
+    }
+    return [next(results[key]) for key in keys]

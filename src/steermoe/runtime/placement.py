@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import Self, get_args
 
 import torch
 
@@ -17,6 +17,11 @@ class Placement:
     dtype: torch.dtype
     ranks: Ranks = field(default_factory=Ranks)
     int8: bool = False  # for the linear layers of Whisper, and of the LLM when it transcribes; all else is `dtype`
+
+    @classmethod
+    def without_weights(cls, dtype: torch.dtype = torch.float32) -> Self:
+        """For a model's shapes and vocabulary alone, which need no download of weights."""
+        return cls(torch.device("meta"), dtype)
 
     @property
     def batch_scale(self) -> float:

@@ -10,9 +10,9 @@ import torch
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import Base64Bytes, BeforeValidator, Field
+from torch import Tensor
 
-from steermoe.chat import FRAME_TOKENS, answering, audio_tokens, no_speech, passages, prompt_limit
-from steermoe.decoding.turns import Turn
+from steermoe.chat import FRAME_TOKENS, answering, audio_tokens, listener, no_speech, passages, prompt_limit
 from steermoe.errors import SteerMoEError
 from steermoe.models.llm.prompts import Message, Prompt, about
 from steermoe.models.search import Hypothesis, Sampling
@@ -107,8 +107,8 @@ class Completion(Fields):
     user: str = ""  # it asks for nothing
 
 
-async def _hear(request: Request, part: Audio | Lines) -> tuple[list[Segment], Turn | None]:
-    """Its words; and itself, if it is one clip that the LLM can hear."""
+async def _hear(request: Request, part: Audio | Lines) -> tuple[list[Segment], Tensor | None]:
+    """Its words; and its audio tokens, if it is one clip that the LLM can hear."""
     if isinstance(part, Lines):
         return [Segment(0, 0, line.text, None, speaker=line.speaker) for line in part.transcript], None
     engine: Engine = request.app.state.engine
@@ -116,10 +116,11 @@ async def _hear(request: Request, part: Audio | Lines) -> tuple[list[Segment], T
     said, clip = [], None
     async for turn, segment in engine.recognize(recording, engine.options):
         said.append(segment)
-        clip = turn if turn.id == recording.row.id and engine.network.config.llm_hears else None
-    if clip is None and not any(segment.text for segment in said):
+        clip = turn if turn.id == recording.row.id else None
+    hearer = await engine.call(lambda: listener(engine.model, said)) if clip else None
+    if hearer is None and not any(segment.text for segment in said):
         raise no_speech("input_audio")
-    return said, clip
+    return said, (await engine.call(lambda: audio_tokens(hearer, [clip])[0]) if hearer and clip else None)
 
 
 async def _prompt(request: Request, messages: Sequence[Said]) -> Prompt:
@@ -139,21 +140,21 @@ async def _prompt(request: Request, messages: Sequence[Said]) -> Prompt:
         raise Refusal(400, f"messages: at most {MOST_TRANSCRIBED:,} characters of transcripts", "messages")
     if any(messages[index].role != "user" for index, _ in parts):
         raise Refusal(400, "messages: only a user's message may have audio", "messages")
-    if engine.network.config.architecture.llm is None:
+    if engine.model.config.architecture.llm is None:
         raise SteerMoEError("this model has no LLM, so it only transcribes")
     heard = [(index, *await _hear(request, part)) for index, part in parts]
 
     def build() -> Prompt:
-        network, texts = engine.network, [said.text for said in messages]
+        model, texts = engine.model, [said.text for said in messages]
         roles = ["system" if said.role == "developer" else said.role for said in messages]
-        audio = {index: audio_tokens(network, [clip])[0] for index, _, clip in heard[-1:] if clip}
+        audio = {index: tokens for index, _, tokens in heard[-1:]}
 
         def dialogue() -> Prompt:
-            return network.llm.chat.dialogue([*map(Message, roles, texts, map(audio.get, range(len(texts))))])
+            return model.llm.chat.dialogue([*map(Message, roles, texts, map(audio.get, range(len(texts))))])
 
-        room = (prompt_limit(network) - len(dialogue()) - FRAME_TOKENS) // max(1, len(heard))
+        room = (prompt_limit(model) - len(dialogue()) - FRAME_TOKENS) // max(1, len(heard))
         for index, said, _ in reversed(heard):
-            texts[index] = about(passages(network, said, messages[-1].text, room), texts[index])
+            texts[index] = about(passages(model, said, messages[-1].text, room), texts[index])
         return dialogue()
 
     return await engine.call(build)
@@ -172,9 +173,7 @@ async def _chunks(request: Request, asked: Completion) -> AsyncIterator[Event]:
     prompt, random = await _prompt(request, asked.messages), torch.Generator()
     random.manual_seed(random.seed() if asked.seed is None else asked.seed)
     most, role = asked.max_completion_tokens or asked.max_tokens or ANSWER_TOKENS, {"role": "assistant"}
-    async for piece, found in engine.steps(
-        answering(engine.network, prompt, most, Sampling(asked.temperature, random))
-    ):
+    async for piece, found in engine.steps(answering(engine.model, prompt, most, Sampling(asked.temperature, random))):
         if piece or role:
             yield {"choices": [{"index": 0, "delta": {**role, "content": piece}, "finish_reason": None}]}
         role = {}

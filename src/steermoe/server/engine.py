@@ -10,13 +10,12 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
 
-from steermoe.decoding.neighbours import Placed, Window
-from steermoe.decoding.pipeline import first_pass, second_pass, segments, settled
-from steermoe.decoding.turns import Turn, batch_seconds, turn_size
+from steermoe.decoding.turns import End, Turn, batch_seconds, turn_size
 from steermoe.models.llm.context import Neighbour
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.options import DecodeOptions, Limits
-from steermoe.recordings import End, Reader, Recording
+from steermoe.recordings import Reader, Recording
+from steermoe.session import Decoded, Session, advance, with_defaults
 from steermoe.transcripts.results import Segment
 
 R = TypeVar("R")
@@ -34,13 +33,12 @@ class _Call:
 
 
 class Engine:
-    def __init__(self, network: Network, options: DecodeOptions, limits: Limits) -> None:
-        self.network, self.options, self.limits = network, settled(network, options), limits
+    def __init__(self, model: SteerMoE, options: DecodeOptions, limits: Limits) -> None:
+        self.model, self.options, self.limits = model, with_defaults(model, options), limits
         self._readers = ThreadPoolExecutor(limits.requests, "audio")  # one each, as reading may take minutes
         self._thread = ThreadPoolExecutor(1, "models")
         self._waiting: deque[_Call] = deque()
         self._runner: asyncio.Task[None] | None = None
-        self._passes = self._first_pass, self._second_pass
         self._last = 0.0  # seconds that the last batch took
 
     async def _submit(self, work: Work, items: Sequence[Any]) -> list[Any]:
@@ -73,7 +71,7 @@ class Engine:
             if len(calls) == 1 and not calls[0].result.cancelled():
                 calls[0].result.set_exception(error)
             return len(calls) == 1
-        if calls[0].work in self._passes:
+        if calls[0].work is advance:
             self._last = time.monotonic() - began
         for call in calls:
             own = list(islice(results, len(call.items)))
@@ -93,7 +91,7 @@ class Engine:
         """Run `steps` on the models' thread, a little at a time: beside batches, about as long as one of them."""
 
         def some() -> list[R]:
-            batches = any(call.work in self._passes for call in list(self._waiting))
+            batches = any(call.work is advance for call in list(self._waiting))
             until, found = time.monotonic() + (min(self._last, SLICE[1]) if batches else SLICE[0]), []
             for step in steps:
                 found.append(step)
@@ -105,20 +103,15 @@ class Engine:
             for step in found:
                 yield step
 
-    def _first_pass(self, turns: list[Turn]) -> Sequence[Any]:
-        return first_pass(self.network, turns, self.options)
-
-    def _second_pass(self, requests: list[tuple[list[Placed], DecodeOptions]]) -> list[list[Segment]]:
-        ballots = iter(second_pass(self.network, [item for placed, _ in requests for item in placed], self.options))
-        return [segments(self.network, placed, [next(ballots) for _ in placed], own) for placed, own in requests]
-
     def _turns(self, stream: Iterator[Turn | End]) -> tuple[list[Turn], End | None]:
         turns: list[Turn] = []
         for item in stream:
             if isinstance(item, End):
                 return turns, item
             turns.append(item)
-            if sum(turn_size(self.network, turn) for turn in turns) >= SHARE * batch_seconds(self.network):
+            if sum(turn_size(self.model.encoder, turn) for turn in turns) >= SHARE * batch_seconds(
+                self.model.placement
+            ):
                 break
         return turns, None
 
@@ -126,15 +119,17 @@ class Engine:
         self, recording: Recording, options: DecodeOptions, before: Sequence[Neighbour] = ()
     ) -> AsyncIterator[tuple[Turn, Segment]]:
         """A recording's segments as they become final, each with its turn. Its audio is decoded in other threads."""
-        stream, end = Reader(self.network, options).stream([recording]), None
-        window: Window[Placed] = Window(options.context or "none", options.keywords, before)
+        # Checking a language may load a fallback's tokenizer, so even this is kept off the event loop.
+        reader, session = await self.read(lambda: (Reader(self.model, options), Session(self.model, options, before)))
+        stream, end = reader.stream([recording]), None
         while end is None:
             turns, end = await self.read(lambda: self._turns(stream))
             if end and end.error:
                 raise end.error
-            heard = await self._submit(self._first_pass, turns)
-            placed = [item for parts in heard for part in parts for item in window.add(part)]
-            if placed := placed + window.close() if end else placed:
-                (found,) = await self._submit(self._second_pass, [(placed, options)])
-                for item, segment in zip(placed, found, strict=True):
-                    yield item.heard.turn, segment
+            session.push(turns)
+            if end:
+                session.close()
+            (events,) = await self._submit(advance, [session])
+            for event in events:
+                if isinstance(event, Decoded):
+                    yield event.turn.item.turn, event.segment

@@ -12,15 +12,15 @@ from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 from starlette.exceptions import HTTPException
 
-from steermoe.decoding.pipeline import load_scribe, settled
 from steermoe.errors import SteerMoEError, naming
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.options import DecodeOptions, Limits
 from steermoe.server.chat import completions
 from steermoe.server.engine import Engine
 from steermoe.server.guard import AUDIO, CHAT, Guard, is_loopback
 from steermoe.server.protocol import MODEL, Event, check_model, refusal
 from steermoe.server.transcriptions import transcriptions
+from steermoe.session import load_llm, with_defaults
 
 PAGES = {
     "/": ("page.html", "text/html"),
@@ -32,9 +32,9 @@ POLICY = "default-src 'self'; media-src blob:; img-src data:; frame-ancestors 'n
 log = logging.getLogger(__name__)
 
 
-def create_app(network: Network, options: DecodeOptions, key: str | None, limits: Limits) -> FastAPI:
+def create_app(model: SteerMoE, options: DecodeOptions, key: str | None, limits: Limits) -> FastAPI:
     app, registry = FastAPI(openapi_url=None), CollectorRegistry()
-    app.state.engine = Engine(network, options, limits)
+    app.state.engine = Engine(model, options, limits)
     ProcessCollector(registry=registry)
     app.add_middleware(Guard, key=key, limits=limits, registry=registry)
     app.add_exception_handler(HTTPException, lambda _, error: refusal(error).response())
@@ -47,7 +47,7 @@ def create_app(network: Network, options: DecodeOptions, key: str | None, limits
         return {"object": "list", "data": [card]}
 
     @app.get("/v1/models/{name}")
-    async def model(name: str) -> Event:
+    async def one_model(name: str) -> Event:
         return card | {"id": check_model(name)}
 
     @app.get("/health")
@@ -74,7 +74,7 @@ class _Server(uvicorn.Server):
 
 
 def serve(
-    load: Callable[[], Network], options: DecodeOptions, host: str, port: int, key: str | None, limits: Limits
+    load: Callable[[], SteerMoE], options: DecodeOptions, host: str, port: int, key: str | None, limits: Limits
 ) -> None:
     """Until it is interrupted; requests that are running then finish first."""
     if not key and not is_loopback(host):
@@ -83,13 +83,13 @@ def serve(
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         socket.create_server(address[:2], family=family).close()  # a port that is taken is found before the models load
 
-    def prepare() -> Network:
+    def prepare() -> SteerMoE:
         """With all that requests need, so that a healthy server is a ready one."""
-        network = load()
-        if network.config.architecture.llm:
-            network.llm  # noqa: B018
-        load_scribe(network, settled(network, options))
-        return network
+        model = load()
+        if model.config.architecture.llm:
+            model.llm  # noqa: B018
+        load_llm(model, with_defaults(model, options))
+        return model
 
     # A thread that has run torch keeps its OpenMP workers until it ends. With two such teams they stop spinning
     # between operations, which about halves the speed of the one that works.

@@ -1,49 +1,57 @@
-"""The network before training: new, or with the weights of the model that the recipe starts from."""
+"""The model before training: new, or with the weights of the model that the recipe starts from."""
 
 from pathlib import Path
 
 import torch
 
 from steermoe.errors import SteerMoEError
-from steermoe.models.config import Architecture, Joint, ModelConfig, Skill
+from steermoe.models.config import Architecture, ModelConfig, Rescorer, Skill, Weights
 from steermoe.models.hub import pinned
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.runtime.placement import Placement
-from steermoe.store import find_model, load_network, load_tensors, read_tensors, stock_config
+from steermoe.store import find_model, load_identifier, load_model, load_tensors, read_tensors, stock_config
 from steermoe.training.checkpoint import Tensors
 from steermoe.training.recipe import Recipe
 
-STEERING_KEYS = ("encoder", "experts", "lora")
+STEERING_KEYS = ("encoder", "experts", "lora", "language_layer")
 PROJECTION_KEYS = ("llm", "pool", "pooling", "rank")
 
 
-def build_network(recipe: Recipe, placement: Placement) -> Network:
+def build_model(recipe: Recipe, placement: Placement) -> SteerMoE:
     """Its config lists what it will be able to do after training. On the meta device it gets no weights."""
     shape = _pinned(recipe.model)
     inherited = _inherited(recipe, shape)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(recipe.seed)
-        network = Network(_trained(recipe, inherited), placement)
-    if network.encoder.head is None and any("draft" in stage.losses.skills for stage in recipe.active_stages.values()):
-        raise SteerMoEError(f"{shape.encoder.id}: has no head, so use only the losses llm, answer and distill")
-    if recipe.never_worse and not network.config.modes:
+        model = SteerMoE(_trained(recipe, inherited), placement, load_model)
+    if not model.has_decoder and any("draft" in stage.losses.skills for stage in recipe.active_stages.values()):
+        raise SteerMoEError(f"{shape.encoder.id}: has no decoder, so use only the losses llm, answer and distill")
+    if recipe.never_worse and not model.config.modes:
         raise SteerMoEError("never_worse compares transcripts, and these losses teach none; set never_worse=false")
     if placement.device.type == "meta":
-        return network
+        return model
     if recipe.through_llm and not inherited.llm_hears:
-        network.scale_projection(recipe.token_scale)
+        _scale_projection(model, recipe.token_scale)
     if weights := start_weights(recipe):
         theirs = read_tensors(weights)
         tensors = _part(theirs, "steering") | _part(theirs, "lora")
-        tensors |= _part(theirs if inherited.llm_hears else network.aligner.state_dict(), "projection")
-        tensors |= _in_llm(recipe, shape, theirs, network.aligner.state_dict())
-        tensors |= _part(theirs, "language") if network.config.languages else {}
-        if network.aligner.kept is not None:
+        tensors |= _part(theirs if inherited.llm_hears else model.aligner.state_dict(), "projection")
+        tensors |= _in_llm(recipe, shape, theirs, model.aligner.state_dict())
+        if model.aligner.kept is not None:
             tensors |= _part(theirs, "kept") or _part(theirs, "steering", renamed="kept")
-        load_tensors(network, tensors, weights)
+        load_tensors(model.aligner, tensors, weights)
+        load_identifier(model, weights)
     if recipe.run.checkpointing:
-        network.recompute_activations(llm=recipe.through_llm or bool(shape.attention or shape.llm_lora))
-    return network
+        model.recompute_activations(llm=recipe.through_llm or bool(shape.attention or shape.llm_lora))
+    return model
+
+
+def _scale_projection(model: SteerMoE, token_scale: float) -> None:
+    """Make a new projection's audio tokens at most `token_scale` times as large as the LLM's embeddings."""
+    assert model.aligner.projection is not None
+    scale = token_scale * model.llm.model.get_input_embeddings().weight.std().item()
+    for parameter in model.aligner.projection[-1].parameters():
+        parameter.data *= scale
 
 
 def _in_llm(recipe: Recipe, shape: Architecture, theirs: Tensors, new: Tensors) -> Tensors:
@@ -61,11 +69,11 @@ def start_weights(recipe: Recipe) -> Path | None:
     return find_model(recipe.start)[1] if recipe.start else None
 
 
-def load_baseline(recipe: Recipe, placement: Placement) -> Network:
+def load_baseline(recipe: Recipe, placement: Placement) -> SteerMoE:
     """The model that training has to improve on: the start, or else the stock encoder."""
     if recipe.start and start_weights(recipe):
-        return load_network(recipe.start, placement)
-    return Network(stock_config(pinned(recipe.model.encoder)), placement)
+        return load_model(recipe.start, placement)
+    return SteerMoE(stock_config(pinned(recipe.model.encoder)), placement, load_model)
 
 
 def _pinned(shape: Architecture) -> Architecture:
@@ -91,14 +99,15 @@ def _inherited(recipe: Recipe, shape: Architecture) -> ModelConfig:
         return ModelConfig(architecture=shape)
     skills = set(config.skills) & {"draft"} if differing & set(PROJECTION_KEYS) else set(config.skills)
     skills -= {"context"} if "attention" in differing else set()
-    joint = Joint(text=0 if "llm" in differing else config.joint.text)
+    text = Weights(keywords=config.rescorer.text.keywords) if "llm" in differing else config.rescorer.text
+    rescorer = Rescorer(text=text, margin=config.rescorer.margin)
     languages = () if differing & {"tail", "window"} else config.languages
     tail = theirs.tail if config.kept_tail is None else config.kept_tail
-    return ModelConfig(architecture=shape, skills=tuple(skills), joint=joint, languages=languages, kept_tail=tail)
+    return ModelConfig(architecture=shape, skills=tuple(skills), rescorer=rescorer, languages=languages, kept_tail=tail)
 
 
 def _trained(recipe: Recipe, inherited: ModelConfig) -> ModelConfig:
-    shape, joint, languages = inherited.architecture, inherited.joint, inherited.languages
+    shape, languages = inherited.architecture, inherited.languages
     skills: set[Skill] = set(inherited.skills)
     for stage in recipe.active_stages.values():
         if stage.probe:
@@ -106,17 +115,18 @@ def _trained(recipe: Recipe, inherited: ModelConfig) -> ModelConfig:
         if stage.moves_encoder(shape):
             # Steering moves the features under both readers: only one that is trained along keeps working.
             skills &= {"write", "answer", "context"} if stage.losses.through_llm else set()
-            joint, languages = Joint(), ()
+            languages = languages if shape.language_layer else ()  # the identifier reads stock layers there
         skills |= stage.losses.skills
         if stage.context and stage.losses.llm and stage.attends == bool(shape.attention):
             skills.add("context")
     # Questions are worth a second pass through the encoder, so for them the start's steering is kept.
     keeps = "answer" in inherited.skills and not recipe.through_llm and not shape.lora
+    keeps = keeps and bool(recipe.active_stages) and not shape.language_layer
     config = ModelConfig(
         architecture=shape,
         skills=tuple(sorted(skills | {"answer"} if keeps else skills)),
         context="both",
-        joint=joint,
+        rescorer=inherited.rescorer,
         languages=languages,
         kept_tail=inherited.kept_tail if keeps else None,
     )

@@ -71,5 +71,5 @@ def draw_context(
 
     before, after = int(random.integers(1, PAST_TURNS + 1)), int(random.integers(1, FUTURE_TURNS + 1))
     after *= random.random() >= settings.no_future
-    context = Context(side(past[-before:], "past"), side(future[:after], "future"), (), clip.row.speaker).within("both")
+    context = Context(side(past[-before:], "past"), side(future[:after], "future"), (), clip.row.speaker).readable()
     return context, [voices[turn.id] for turn in context.turns if not turn.text]

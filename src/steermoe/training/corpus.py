@@ -6,15 +6,15 @@ import math
 import os
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from steermoe.audio.reading import SAMPLE_RATE, TooLong
-from steermoe.decoding.turns import allowed_languages
+from steermoe.decoding.turns import Turn, allowed_languages
 from steermoe.errors import SteerMoEError, naming
 from steermoe.manifest import Row, read_manifest
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.progress import track
 from steermoe.text.languages import parse_languages
 from steermoe.training.recipe import Recipe
@@ -72,8 +72,26 @@ def _measure(window: float, trusting: bool, row: Row) -> Clip | SteerMoEError:
         return error
 
 
+def _read_turn(window: float, numbered: tuple[int, Clip]) -> Turn | SteerMoEError:
+    index, clip = numbered
+    try:
+        return Turn(str(index), clip.row.read(window), parse_languages(clip.language or clip.row.language, None))
+    except SteerMoEError as error:
+        return error
+
+
+def read_turns(clips: Sequence[Clip], window: float, workers: int) -> Iterator[Turn | SteerMoEError]:
+    """Each clip as a turn whose id is its index, or why it cannot be read."""
+    return in_workers(partial(_read_turn, window), list(enumerate(clips)), workers)
+
+
+def is_foreign(model: SteerMoE, clip: Clip) -> bool:
+    """Whether it is in a language that only the model's fallback knows."""
+    return bool(model.has_decoder and clip.language and clip.language not in model.decoder.languages)
+
+
 def check_rows(
-    network: Network,
+    model: SteerMoE,
     rows: Sequence[Row],
     workers: int,
     source: str,
@@ -84,22 +102,22 @@ def check_rows(
 
     When `trusting`, a row with a `duration` only has to have its file.
     """
-    measure = partial(_measure, network.encoder.window, trusting)
-    measured = network.placement.ranks.map(lambda own: in_workers(measure, own, 0 if trusting else workers), rows)
+    measure = partial(_measure, model.encoder.window, trusting)
+    measured = model.placement.ranks.map(lambda own: in_workers(measure, own, 0 if trusting else workers), rows)
     clips = []
     long = []
     for row, found in zip(rows, track(measured, "Checking audio", len(rows)), strict=True):
         if divide and isinstance(found, TooLong) and not row.question:
             long.append(row)
             continue
-        problem = _problem(network, found) if isinstance(found, Clip) else found
+        problem = _problem(model, found) if isinstance(found, Clip) else found
         if problem:
             log.warning("left out %s", problem)
         elif isinstance(found, Clip):
             clips.append(found)
     left_out = len(rows) - len(clips) - len(long)
     if divide and long and (turns := divide(long)):
-        clips += check_rows(network, turns, workers, f"{source}: the turns of its {len(long)} long recordings")
+        clips += check_rows(model, turns, workers, f"{source}: the turns of its {len(long)} long recordings")
     if not clips:
         raise SteerMoEError(f"{source}: none of its {len(rows)} rows can be used")
     hours, unread = sum(clip.seconds for clip in clips) / 3600, "; not decoded yet" if trusting else ""
@@ -107,15 +125,15 @@ def check_rows(
     return clips
 
 
-def _problem(network: Network, clip: Clip) -> str | None:
+def _problem(model: SteerMoE, clip: Clip) -> str | None:
     if (clip.row.question is None) != (clip.row.answer is None):
         return f"{clip.row.id}: has a question or an answer without the other"
     try:
-        allowed_languages(network, clip.row.language)
+        allowed_languages(model, clip.row.language)
     except SteerMoEError:
         return f"{clip.row.id}: the encoder does not know the language {clip.row.language!r}"
-    if clip.text and network.encoder.head and not network.head.fits(clip.text):
-        return f"{clip.row.id}: its text is longer than the head can write"
+    if clip.text and model.has_decoder and not model.decoder.fits(clip.text):
+        return f"{clip.row.id}: its text is longer than the decoder can write"
     return None
 
 
@@ -165,7 +183,17 @@ def _crops(clips: Iterable[Clip], count: int, seed: int) -> list[Row]:
     return rows
 
 
-def read_corpus(network: Network, recipe: Recipe, divide: Divide | None = None) -> tuple[list[Clip], list[Clip]]:
+def read_dev(model: SteerMoE, recipe: Recipe, divide: Divide) -> list[Clip]:
+    """The clips of `data.dev`."""
+    clips = []
+    for index, path in enumerate(recipe.data.dev):
+        rows = read_manifest(path, recipe.data.encoding)
+        rows = [replace(row, session=row.session and f"dev {index}/{row.session}") for row in rows]
+        clips += check_rows(model, rows, recipe.run.workers, path, divide=divide)
+    return clips
+
+
+def read_corpus(model: SteerMoE, recipe: Recipe, divide: Divide | None = None) -> tuple[list[Clip], list[Clip]]:
     """The training and the validation clips. `divide` makes turns of a recording that is longer than the window."""
     data, workers = recipe.data, recipe.run.workers
     paths = [*data.train, *filter(None, [data.valid])]
@@ -174,7 +202,7 @@ def read_corpus(network: Network, recipe: Recipe, divide: Divide | None = None) 
         for index, rows in enumerate(manifests.values()):
             rows[:] = (replace(row, session=f"{index}/{row.session}") if row.session else row for row in rows)
     clips = {
-        path: check_rows(network, rows, workers, path, len(rows) > data.decode_up_to, divide)
+        path: check_rows(model, rows, workers, path, len(rows) > data.decode_up_to, divide)
         for path, rows in manifests.items()
     }
     train, valid = [], clips[data.valid] if data.valid else []
@@ -184,8 +212,8 @@ def read_corpus(network: Network, recipe: Recipe, divide: Divide | None = None) 
         train += [clip for clip in kept if data.short == 1 or not _is_short(clip) or choose.random() < data.short]
         valid += held
     if not all(clip.digest for clip in valid):
-        valid = check_rows(network, [clip.row for clip in valid], workers, "validation")
+        valid = check_rows(model, [clip.row for clip in valid], workers, "validation")
     log.info("%d clips to train on, %d to validate on", len(train), len(valid))
     if crops := _crops(train, data.crops, recipe.seed):
-        train += [replace(clip, cropped=True) for clip in check_rows(network, crops, workers, "crops")]
+        train += [replace(clip, cropped=True) for clip in check_rows(model, crops, workers, "crops")]
     return train, valid

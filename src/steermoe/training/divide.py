@@ -10,7 +10,7 @@ from rapidfuzz.distance import Levenshtein
 from steermoe.corpora.header import read_header
 from steermoe.errors import SteerMoEError
 from steermoe.manifest import Row
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.options import DecodeOptions
 from steermoe.progress import track
 from steermoe.recordings import Recording, transcribe
@@ -73,12 +73,12 @@ def divide_evenly(rows: Sequence[Row]) -> list[Row]:
     return pieces
 
 
-def divide(network: Network, rows: Sequence[Row]) -> list[Row]:
+def divide(model: SteerMoE, rows: Sequence[Row]) -> list[Row]:
     """The turns of `rows`, each of which becomes a session. Rows without `text` give turns without."""
-    options = DecodeOptions("draft" if "draft" in network.config.modes else None, beam=1, context="none")
+    options = DecodeOptions("draft" if "draft" in model.config.modes else None, beam=1, context="none")
 
     def turns(own: Sequence[Row]) -> Iterator[list[Row]]:
-        for row, found in zip(own, transcribe(network, [*map(Recording, own)], options), strict=True):
+        for row, found in zip(own, transcribe(model, [*map(Recording, own)], options), strict=True):
             if isinstance(found, SteerMoEError):
                 log.warning("left out %s", found)
                 yield []
@@ -109,7 +109,7 @@ def divide(network: Network, rows: Sequence[Row]) -> list[Row]:
                 for part, text in kept
             ]
 
-    if not network.config.modes or (network.encoder.head is None and not network.config.llm_hears):
+    if not model.config.modes or (not model.has_decoder and not model.config.llm_hears):
         log.warning("left out %d long recordings, as the model to start from cannot transcribe them", len(rows))
         return []
-    return [turn for own in track(network.placement.ranks.map(turns, rows), "Finding turns", len(rows)) for turn in own]
+    return [turn for own in track(model.placement.ranks.map(turns, rows), "Finding turns", len(rows)) for turn in own]

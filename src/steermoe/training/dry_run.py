@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.training.recipe import Recipe
 
 TEXT_TOKENS_PER_SECOND = 4
@@ -34,11 +34,11 @@ def _size(model: Any) -> int:
     return sum(parameter.numel() for parameter in model.parameters() if not parameter.requires_grad)
 
 
-def estimate(network: Network, recipe: Recipe, clips: int, held_out: int) -> Estimate:
-    """`network` may be on the meta device."""
-    encoder, shape, value = network.encoder, network.config.architecture, network.placement.dtype.itemsize
-    trainable = network.aligner.size
-    frozen = _size(encoder.model) + (_size(network.llm.model) if shape.llm else 0)
+def estimate(model: SteerMoE, recipe: Recipe, clips: int, held_out: int) -> Estimate:
+    """`model` may be on the meta device."""
+    encoder, shape, value = model.encoder.base, model.config.architecture, model.placement.dtype.itemsize
+    trainable = model.aligner.size
+    frozen = _size(encoder.model) + (_size(model.llm.model) if shape.llm else 0)
 
     def kept(layers: int, each: int) -> int:
         """Checkpointing keeps each layer's input, and one layer's activations."""
@@ -48,10 +48,10 @@ def estimate(network: Network, recipe: Recipe, clips: int, held_out: int) -> Est
     for stage in recipe.active_stages.values():
         seconds = stage.batch_seconds / recipe.run.accumulate
         frames, words = seconds * encoder.frame_rate, seconds * TEXT_TOKENS_PER_SECOND
-        layers = len(encoder.blocks) if stage.moves_encoder(shape) else 1
+        layers = len(model.encoder.steered_layers) if stage.moves_encoder(shape) else 1
         peak = frames * kept(layers, ENCODER_ACTIVATIONS) * encoder.width * value
         if stage.losses.through_llm or stage.losses.text:
-            llm = network.llm.model.config.get_text_config()
+            llm = model.llm.model.config.get_text_config()
             positions = frames / shape.pool + 2 * words  # the instruction is about as long as the target
             peak += positions * kept(llm.num_hidden_layers, LLM_ACTIVATIONS) * llm.hidden_size * value
             predictions = words + (frames / shape.pool if stage.losses.ctc else 0)

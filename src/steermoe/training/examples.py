@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from steermoe.audio.reading import SAMPLE_RATE, Waveform
 from steermoe.errors import SteerMoEError
 from steermoe.models.llm.context import Context
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.runtime.batching import batch_by_size
 from steermoe.text.languages import UNSPACED
 from steermoe.training import augment
@@ -73,14 +73,14 @@ def _kind(clip: Clip) -> tuple[object, ...]:
 class Planner:
     def __init__(
         self,
-        network: Network,
+        model: SteerMoE,
         clips: Sequence[Clip],
         changes: Augment,
         balance: float,
         answers: float | None = None,
         context: bool = False,
     ) -> None:
-        self.network, self.clips, self.changes, self.balance = network, clips, changes, balance
+        self.model, self.clips, self.changes, self.balance = model, clips, changes, balance
         self.answers = answers
         self.sounds = [clip for clip in clips if not clip.text and clip.row.answer]
         self.around = neighbours(clips) if context else {}
@@ -97,7 +97,7 @@ class Planner:
         for pool in np.array_split(order, math.ceil(len(order) / max(POOL, batch_seconds))):
             seeds = random.integers(2**63, size=len(pool)).tolist()
             plans = [self._plan(index, seed, random) for index, seed in zip(pool.tolist(), seeds, strict=True)]
-            sizes = [max(self.network.padded_seconds(plan.seconds), SHORTEST_SECONDS) for plan in plans]
+            sizes = [max(self.model.encoder.padded_seconds(plan.seconds), SHORTEST_SECONDS) for plan in plans]
             batches = batch_by_size(sizes, batch_seconds)
             yield from ([plans[i] for i in batches[index]] for index in random.permutation(len(batches)))
 
@@ -112,7 +112,7 @@ class Planner:
         return np.repeat(np.arange(len(weights)), repeats)
 
     def _plan(self, drawn: int, seed: int, random: Generator) -> Plan:
-        window, head = self.network.encoder.window, self.network.encoder.head
+        window = self.model.encoder.window
         if drawn == SILENCE:
             return Plan((), (math.exp(random.uniform(math.log(0.05), math.log(window))),), None, seed)
         clip = self.clips[drawn]
@@ -122,7 +122,7 @@ class Planner:
             for index in random.integers(len(others), size=8):
                 longer, pause = [*clips, others[index]], random.uniform(0.05, 0.8)
                 seconds = sum(part.seconds for part in longer) + sum(pauses) + pause
-                if seconds <= goal and (head is None or head.fits(_text(longer))):
+                if seconds <= goal and (not self.model.has_decoder or self.model.decoder.fits(_text(longer))):
                     clips, pauses = longer, [*pauses, pause]
         pauses.append(0.0)
         if random.random() < self.changes.pause:
@@ -145,12 +145,16 @@ class Renderer:
     window: float
     neighbours: Neighbours | None = None
     voiced: float = 0.0  # the share of neighbours that come as audio
+    languages: tuple[str, ...] = ()  # where these steer, an example without a language gets one of them
 
     def __call__(self, plans: Sequence[Plan]) -> list[Example]:
         examples = []
         for plan in plans:
             try:
-                examples.append(self._render(plan, np.random.default_rng(plan.seed)))
+                example = self._render(plan, np.random.default_rng(plan.seed))
+                if self.languages and not example.language:
+                    example = replace(example, language=self.languages[plan.seed % len(self.languages)])
+                examples.append(example)
             except SteerMoEError as error:  # a clip that was trusted unread, or has gone since
                 log.error("skipped %s", error)
         return examples

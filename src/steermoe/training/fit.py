@@ -1,17 +1,20 @@
-"""The end of training: `joint`'s weights and the best way to decode, both from the validation clips."""
+"""The end of training: the rescorer's weights and the best way to decode, both from the validation clips."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
-import numpy as np
-
+from steermoe.decoding.biasing import NAME
 from steermoe.evaluation.parts import ALONE, MAIN, Reading, part_name, read_by_default, reader_parts
 from steermoe.evaluation.scoring import count_errors, score_texts
 from steermoe.manifest import Row
-from steermoe.models.config import Evidence, Joint
-from steermoe.models.network import Network
+from steermoe.models.config import Evidence, Rescorer, Weights
+from steermoe.models.model import SteerMoE
+from steermoe.options import MAX_KEYWORD_LENGTH, MAX_KEYWORDS
+from steermoe.training.rescorer import Scored, fit_margin, fit_weights
 
-WEIGHTS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.8, 1.0)
-
+# What the validation clips are decoded with, so that every feature is computed and the searches propose freely.
+EXPLORING = Weights(llm=0.2, context=0.1, names=2.0, keywords=5.0)
+FITTED_TOGETHER = ("llm", "context", "length", "names")
 
 Texts = dict[str, str]  # by id
 
@@ -20,51 +23,84 @@ def _errors(rows: Sequence[Row], texts: Mapping[str, str]) -> int:
     return sum(count_errors(row.text or "", texts.get(row.id, ""), row.language)[0] for row in rows)
 
 
-def _texts(readings: Mapping[str, Reading], part: str, weight: float | None = None) -> Texts:
-    return {id: reading.text(part, weight) for id, reading in readings.items()}
-
-
-def fit_weight(rows: Sequence[Row], readings: Mapping[str, Reading], *parts: str) -> float:
-    """The weight with the fewest errors, averaged with its neighbours' so that a lucky one does not win."""
-    errors = [sum(_errors(rows, _texts(readings, part, weight)) for part in parts) for weight in WEIGHTS]
-    best = np.convolve(np.pad(errors, 1, mode="edge"), [1, 2, 1], mode="valid").argmin()
-    return WEIGHTS[best] if errors[best] < errors[0] else 0.0
-
-
 def _beats(rows: Sequence[Row], texts: Texts, other: Texts) -> bool:
     """Beyond doubt."""
     gap = score_texts(rows, texts, other).baseline
     return gap is not None and gap.interval[1] < 0
 
 
-def fit_decoding(network: Network, rows: Sequence[Row], evidence: Evidence | None = None) -> dict[str, Texts]:
-    """Settle `network.config`, and return each part's transcripts of `rows`, and those of the model as it is now."""
-    config = network.config
-    if not config.modes or not rows:
-        return {}
-    parts = reader_parts(config)
-    first: Evidence = "audio" if evidence == "audio" and "draft + audio" in parts else "text"
-    network.config = config.model_copy(update={"joint": Joint(evidence=first, text=max(WEIGHTS), audio=max(WEIGHTS))})
-    readings = read_by_default(network, rows, [*parts, ALONE])
+def _scored(rows: Sequence[Row], readings: Mapping[str, Reading], parts: Iterable[str]) -> list[Scored]:
+    """The lists of the rows that are one turn of the model's own, with each hypothesis's errors."""
+    single = [(row, readings[row.id].turns) for row in rows if row.id in readings]
+    lists = [(row, t[0].lists[part]) for part in parts for row, t in single if len(t) == 1 and not t[0].by_fallback]
+    return [
+        Scored(nbest, [count_errors(row.text or "", found.text, row.language)[0] for found in nbest.hypotheses])
+        for row, nbest in lists
+        if len(nbest.candidates) > 1
+    ]
 
-    def fitted(kind: Evidence) -> float:
+
+def _configure(model: SteerMoE, **changes: object) -> None:
+    model.config = model.config.model_copy(update=changes)
+
+
+def fit_rescorer(model: SteerMoE, rows: Sequence[Row], evidence: Evidence | None) -> None:
+    """Where these rows say little, the weights stay near those that the model began with."""
+    start, parts = model.config.rescorer, reader_parts(model.config)
+    used: Evidence = "audio" if evidence == "audio" and "draft + audio" in parts else "text"
+    _configure(model, rescorer=Rescorer(evidence=used, text=EXPLORING, audio=EXPLORING))
+    readings = read_by_default(model, rows, [part for part in ("draft + text", "draft + audio") if part in parts])
+
+    def lists(kind: Evidence) -> list[Scored]:
         """The evidence that is in use has been read with context too."""
-        own = f"draft + {kind}"
-        return fit_weight(rows, readings, own, *[MAIN] * (kind == first)) if own in parts else 0.0
+        return _scored(
+            rows, readings, [part for part in [f"draft + {kind}"] if part in parts] + [MAIN] * (kind == used)
+        )
 
-    # A weight that came with an unchanged draft is better founded than one from a few more clips.
-    text, audio = config.joint.text or fitted("text"), fitted("audio")
-    texts = {part: _texts(readings, part, audio if part.endswith("audio") else text) for part in parts}
-    # Audio tokens cost more and favour the training data's languages, so they must win beyond doubt.
-    wins = not evidence and "draft + audio" in texts and _beats(rows, texts["draft + audio"], texts["draft + text"])
-    joint = Joint(evidence="audio" if wins else first, text=text, audio=audio)
-    choices = [config.model_copy(update={"joint": joint, "decode": mode}) for mode in config.modes]
+    text, audio = (fit_weights(lists(kind), getattr(start, kind), FITTED_TOGETHER) for kind in ("text", "audio"))
+    if not evidence and "draft + audio" in parts:
+        # Audio tokens cost more and favour the training data's languages, so they must win beyond doubt.
+        heard, read = (
+            {id: reading.text(part, weights) for id, reading in readings.items()}
+            for part, weights in (("draft + audio", audio), ("draft + text", text))
+        )
+        used = "audio" if _beats(rows, heard, read) else "text"
+    margin = fit_margin(lists(used), text if used == "text" else audio, start.margin)
+    _configure(model, rescorer=Rescorer(evidence=used, text=text, audio=audio, margin=margin))
+
+
+def fit_keywords(model: SteerMoE, rows: Sequence[Row], texts: Iterable[str]) -> None:
+    """The names in `texts` stand for a user's list. Every row gets all of it, so most of its keywords are not said."""
+    names = (name for text in texts for name in NAME.findall(text) if name.istitle() and len(name) < MAX_KEYWORD_LENGTH)
+    keywords, start = list(dict.fromkeys(names))[:MAX_KEYWORDS], model.config.rescorer
+
+    def weighted(weight: float) -> Rescorer:
+        kinds = {kind: getattr(start, kind).model_copy(update={"keywords": weight}) for kind in ("text", "audio")}
+        return start.model_copy(update=kinds)
+
+    _configure(model, rescorer=weighted(EXPLORING.keywords))
+    readings = read_by_default(model, [replace(row, session=None) for row in rows], keywords=keywords)
+    fitted = fit_weights(_scored(rows, readings, [MAIN]), start.weights, ["keywords"])
+    _configure(model, rescorer=weighted(fitted.keywords))
+
+
+def choose_defaults(model: SteerMoE, rows: Sequence[Row]) -> dict[str, Texts]:
+    """Choose `decode` and `context`. Returns each part's transcripts of `rows`, and those of the model as it is now."""
+    config, parts = model.config, reader_parts(model.config)
+
+    def read(parts: Sequence[str]) -> dict[str, Texts]:
+        readings = read_by_default(model, rows, parts)
+        return {part: {id: reading.text(part) for id, reading in readings.items()} for part in [*parts, MAIN]}
+
+    texts = read([*parts, ALONE])
+    choices = [config.model_copy(update={"decode": mode}) for mode in config.modes]
     best = min(choices, key=lambda choice: _errors(rows, texts[part_name(choice)]))
     # These are compared without context, which `joint`, the first, can still add.
-    network.config = best if _beats(rows, texts[part_name(best)], texts[part_name(choices[0])]) else choices[0]
-    if network.config.decode != config.decode or wins:
-        readings = read_by_default(network, rows, [ALONE])
-    main, alone = (_texts(readings, part, joint.weight) for part in (MAIN, ALONE))
-    if _beats(rows, alone, main):
-        network.config, main = network.config.model_copy(update={"context": "none"}), alone
-    return texts | {MAIN: main}
+    model.config = best if _beats(rows, texts[part_name(best)], texts[part_name(choices[0])]) else choices[0]
+    if model.config.decode != config.decode:
+        texts |= read([ALONE])
+    alone = texts.pop(ALONE)
+    if _beats(rows, alone, texts[MAIN]):
+        _configure(model, context="none")
+        texts[MAIN] = alone
+    return texts

@@ -1,35 +1,92 @@
-"""Fitting the language probe, once the encoder has stopped moving."""
+"""Examples for the language identifier: the training clips, whole and in short pieces."""
 
+import math
 import random
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
-from torch import Tensor
 
-from steermoe.decoding.turns import Turn, map_turns, read_clips
-from steermoe.manifest import Row
-from steermoe.models.language_id import LanguageProbe
-from steermoe.models.network import Network
+from steermoe.decoding.languages import stretch_features
+from steermoe.decoding.turns import SHORTEST_SECONDS, batch_seconds
+from steermoe.models.language_id import OTHER
+from steermoe.models.model import SteerMoE
+from steermoe.progress import track
+from steermoe.runtime.batching import batch_by_size
+from steermoe.training.corpus import Clip
+from steermoe.training.examples import Plan, Renderer
+from steermoe.training.language_fit import fit_identifier
+from steermoe.training.recipe import Recipe
+from steermoe.training.workers import in_workers
 
 FEWEST = 20  # clips of a language, for it to be learnt
+PIECES = 3  # of each clip, beside the whole
+PIECE_SECONDS = (0.4, 3.0)
 
 
-def fit_languages(network: Network, spoken: Sequence[tuple[Row, str | None]], most: int, seed: int) -> None:
-    """On `most` rows of each language. With under two languages there is nothing to tell apart."""
+def _pieces(clip: Clip, choose: random.Random) -> list[Clip]:
+    """The clip, and pieces of it at random places, whose lengths are even on a log scale."""
+    found = [clip]
+    for _ in range(PIECES):
+        seconds = min(clip.seconds, math.exp(choose.uniform(*map(math.log, PIECE_SECONDS))))
+        start = (clip.row.start or 0) + choose.triangular(0, clip.seconds - seconds)  # the ends are often silent
+        found.append(replace(clip, row=replace(clip.row, start=start, duration=seconds), seconds=seconds))
+    return found
+
+
+def _chosen(clips: Sequence[Clip], most: int, choose: random.Random) -> dict[str, list[Clip]]:
     by_language = defaultdict(list)
-    for row, language in random.Random(seed).sample(list(spoken), len(spoken)):
-        by_language[language].append(row)
+    for clip in choose.sample(clips, len(clips)):
+        if clip.text and clip.language and not clip.cropped:
+            by_language[clip.language].append(clip)
+    return {code: own[: max(most, FEWEST)] for code, own in sorted(by_language.items()) if len(own) >= FEWEST}
 
-    def listen(turns: list[Turn]) -> list[Tensor]:
-        return list(network.mean_frames(network.encode([turn.samples for turn in turns])))
 
-    features = {}
-    for code in network.head.languages:
-        heard = map_turns(network, listen, read_clips(network, by_language[code][: max(most, FEWEST)], None))
-        if len(own := [clip for clip in heard if isinstance(clip, Tensor)]) >= FEWEST:
-            features[code] = torch.stack(own)
-    if len(features) > 1:
-        network.aligner.language = LanguageProbe(len(features), network.encoder.width)
-        network.aligner.language.fit(list(features.values()))
-        network.config = network.config.model_copy(update={"languages": tuple(features)})
+@torch.no_grad()
+def fit_languages(model: SteerMoE, clips: Sequence[Clip], conversations: Sequence[Clip], recipe: Recipe) -> None:
+    """On up to `language_probe` clips of each language. With under two languages there is nothing to tell apart.
+
+    `conversations` show how often a turn leaves the language of its session.
+    """
+    choose = random.Random(recipe.seed)
+    chosen = _chosen(clips, recipe.language_probe, choose)
+    if len(chosen) < 2:
+        return
+    pieces = [piece for own in chosen.values() for clip in own for piece in _pieces(clip, choose)]
+    sizes = [max(SHORTEST_SECONDS, model.encoder.padded_seconds(piece.seconds)) for piece in pieces]
+    batches = batch_by_size(sizes, batch_seconds(model.placement))
+    plans = [[Plan((pieces[index],), (0.0, 0.0), None, index) for index in batch] for batch in batches]
+    rendered = in_workers(Renderer(recipe.augment, recipe.data, model.encoder.window), plans, recipe.run.workers)
+    used, seconds, frames, opinions = [], [], [], []
+    for batch, examples in zip(batches, track(rendered, "Hearing languages", len(plans)), strict=True):
+        if len(examples) == len(batch):  # else a clip has gone since it was checked
+            lower = model.encoder.lower([example.samples for example in examples])
+            stops = torch.tensor(lower.seconds, device=lower.hidden.device)[:, None]
+            means, opinion = stretch_features(model, lower, torch.zeros_like(stops), stops)
+            used += [pieces[index] for index in batch]
+            seconds += lower.seconds
+            frames.append(means[:, 0].cpu())
+            opinions += [] if opinion is None else [opinion[:, 0].cpu()]
+
+    def numbered(keys: Sequence[object]) -> torch.Tensor:
+        numbers: dict[object, int] = {}
+        return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys], dtype=torch.long)
+
+    classes = model.decoder.languages if opinions else (*chosen, OTHER)
+    talk = [clip for clip in conversations if clip.row.session and clip.language]
+    fitted = fit_identifier(
+        classes,
+        torch.cat(frames),
+        torch.tensor(seconds),
+        labels=torch.tensor([classes.index(clip.language or OTHER) for clip in used]),
+        groups=numbered([clip.row.speaker or clip.row.id for clip in used]),
+        decoder=torch.cat(opinions) if opinions else None,
+        native=torch.tensor([code in model.decoder.languages for code in classes]),
+        sessions=torch.stack([numbered([c.row.session for c in talk]), numbered([c.language for c in talk])], 1)
+        if talk
+        else None,
+    )
+    model.identifier = fitted.to(model.placement.device)
+    model.placement.ranks.agree(model.identifier.buffers())
+    model.config = model.config.model_copy(update={"languages": tuple(chosen)})

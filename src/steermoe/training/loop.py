@@ -10,15 +10,18 @@ from functools import cached_property
 from itertools import chain, count, islice
 from statistics import fmean
 
+from steermoe.audio.reading import Waveform
 from steermoe.errors import SteerMoEError
 from steermoe.evaluation.report import evaluate
 from steermoe.evaluation.summary import summarize
-from steermoe.models.network import Network
+from steermoe.migrations import split_probe
+from steermoe.models.aligner import LanguageSteering, Steering
+from steermoe.models.model import SteerMoE
 from steermoe.options import DecodeOptions
 from steermoe.progress import track
-from steermoe.store import load_tensors, save_network
+from steermoe.store import load_tensors, save_model
 from steermoe.training.build import start_weights
-from steermoe.training.centring import Centring
+from steermoe.training.centring import Centring, measure_units
 from steermoe.training.checkpoint import Checkpoint, State
 from steermoe.training.corpus import Clip, validation_rows
 from steermoe.training.examples import Example, Plan, Planner, Renderer
@@ -58,7 +61,7 @@ def _listed(losses: Mapping[str, float]) -> str:
 
 @dataclass(frozen=True)
 class Trainer:
-    network: Network
+    model: SteerMoE
     recipe: Recipe
     train: Sequence[Clip]
     valid: Sequence[Clip]
@@ -67,20 +70,35 @@ class Trainer:
 
     @cached_property
     def _centring(self) -> Centring | None:
-        steering, stages = self.network.aligner.steering, self.recipe.active_stages.values()
-        if steering is None or not self.recipe.centre_router or not any(stage.rate("router") for stage in stages):
+        steering, stages = self.model.aligner.steering, self.recipe.active_stages.values()
+        if type(steering) is not Steering or not self.recipe.centre_router or not any(s.rate("router") for s in stages):
             return None
+        return Centring(self.model, steering, self._sample())
+
+    def _sample(self) -> list[Waveform]:
         spread = self.train[:: math.ceil(len(self.train) / CENTRING_CLIPS)]
-        examples = self._renderer(Augment())([Plan((clip,), (0.0, 0.0), None, 0) for clip in spread])
-        return Centring(self.network, steering, [example.samples for example in examples])
+        return [e.samples for e in self._renderer(Augment())([Plan((clip,), (0.0, 0.0), None, 0) for clip in spread])]
+
+    @cached_property
+    def _steered_languages(self) -> tuple[str, ...]:
+        if not isinstance(self.model.aligner.steering, LanguageSteering):
+            return ()
+        return tuple(sorted({clip.language for clip in self.train if clip.language}))
 
     def run(self, state: State) -> None:
         """Carry out whatever of the stages `state` does not already hold."""
+        steering, is_new = self.model.aligner.steering, not start_weights(self.recipe)
         # The router's means come from the first weights, also on a resume.
-        if self._centring and not start_weights(self.recipe):
+        if self._centring and is_new:
             self._centring.initialize()
+        if isinstance(steering, LanguageSteering):
+            if is_new:
+                measure_units(self.model.encoder, steering, self._sample())
+                self.model.placement.ranks.agree(steering.buffers())
+            if any(stage.moves_encoder(self.recipe.model) for stage in self.recipe.active_stages.values()):
+                steering.trained[steering.indices(self._steered_languages).long()] = 1
         if state.aligner:
-            load_tensors(self.network, state.aligner, self.checkpoint.path)
+            load_tensors(self.model.aligner, split_probe(state.aligner)[0], self.checkpoint.path)
         for index, (name, stage) in enumerate(self.recipe.stages.items()):
             if index >= state.stage and name in self.recipe.active_stages:
                 state = State(index + 1, earlier=self._run_stage(name, stage, replace(state, stage=index)))
@@ -89,9 +107,7 @@ class Trainer:
     def _run_stage(self, name: str, stage: Stage, state: State) -> int:
         """Returns the number of steps in this stage and those before it."""
         changes, run, done = stage.augment or self.recipe.augment, self.recipe.run, state.step
-        planner = Planner(
-            self.network, self.train, changes, self.recipe.data.balance, stage.answers, bool(stage.context)
-        )
+        planner = Planner(self.model, self.train, changes, self.recipe.data.balance, stage.answers, bool(stage.context))
 
         def epochs() -> Iterator[Iterator[list[Plan]]]:
             return (planner.epoch([self.recipe.seed, state.stage, epoch], stage.batch_seconds) for epoch in count())
@@ -102,10 +118,10 @@ class Trainer:
         steps = count_steps(stage, next(epochs()))
         if stage.probe and not done:
             probed = track(self._render(batches(0, stage.probe), changes), "Probing", stage.probe)
-            fit_projection(self.network, probed, self.recipe.token_scale)
-        ranks = self.network.placement.ranks
-        ranks.agree(self.network.aligner.parameters())
-        updater = Updater(self.network, stage, self._centring, run)
+            fit_projection(self.model, probed, self.recipe.token_scale)
+        ranks = self.model.placement.ranks
+        ranks.agree(self.model.aligner.parameters())
+        updater = Updater(self.model, stage, self._centring, run)
         if done:
             updater.engine.restore(state.optimizer)
         log.info("%s: %d steps%s", name, steps, f", resuming after step {done}" if done else "")
@@ -148,7 +164,7 @@ class Trainer:
                 self._save(replace(state, step=step, optimizer=updater.engine.state()))
         updater.engine.close()
         if state.best:
-            self.network.aligner.load_state_dict(state.best)
+            self.model.aligner.load_state_dict(split_probe(state.best)[0])
         return state.earlier + steps
 
     def _out_of_patience(self, stage: Stage, state: State, valid: Mapping[str, float]) -> bool:
@@ -156,39 +172,44 @@ class Trainer:
         loss = sum(getattr(stage.losses, name) * value for name, value in valid.items())
         state.waited += 1
         if loss < state.best_loss:
-            state.best = {name: tensor.clone() for name, tensor in self.network.aligner.state_dict().items()}
+            state.best = {name: tensor.clone() for name, tensor in self.model.aligner.state_dict().items()}
             state.best_loss, state.waited = loss, 0
         return state.waited == stage.patience
 
     def _save(self, state: State) -> None:
-        state.aligner = self.network.aligner.state_dict()
-        self.network.placement.ranks.first(lambda: self.checkpoint.save(state))
+        state.aligner = self.model.aligner.state_dict()
+        self.model.placement.ranks.first(lambda: self.checkpoint.save(state))
 
     def _score(self, name: str, step: int) -> None:
         rows = [replace(row, question=None) for row in validation_rows(self.valid) if row.text is not None]
-        if rows and self.network.config.modes and (score := evaluate(self.network, rows, DecodeOptions(), name).score):
+        if rows and self.model.config.modes and (score := evaluate(self.model, rows, DecodeOptions(), name).score):
             log.info("%s", summarize({name: score}))
             self.report({f"{name}/errors/{code}": rate.error_rate for code, rate in score.languages.items()}, step)
 
     def _snapshot(self, name: str) -> None:
         folder, card = self.checkpoint.path.parent / name, f"# A steermoe model\n\nA snapshot of a run, at {name}.\n"
-        self.network.placement.ranks.first(lambda: save_network(self.network, folder, card))
+        self.model.placement.ranks.first(lambda: save_model(self.model, folder, card))
 
     def _validate(self, updater: Updater) -> dict[str, float]:
         if not self.valid:
             return {}
-        ranks = self.network.placement.ranks
+        ranks = self.model.placement.ranks
         seconds = updater.stage.batch_seconds / ranks.count / updater.passes
         plans = list(
-            Planner(self.network, self.valid, Augment(), 0, context=bool(updater.stage.context)).epoch([0], seconds)
+            Planner(self.model, self.valid, Augment(), 0, context=bool(updater.stage.context)).epoch([0], seconds)
         )
         return updater.measure(self._render(ranks.share(plans), Augment(), updater.stage))
 
     def _renderer(self, changes: Augment, stage: Stage | None = None) -> Renderer:
         attention = self.recipe.model.attention
-        voiced = attention.audio if attention and stage and stage.attends and self.network.config.llm_hears else 0.0
+        voiced = attention.audio if attention and stage and stage.attends and self.model.config.llm_hears else 0.0
         return Renderer(
-            changes, self.recipe.data, self.network.encoder.window, stage.context if stage else None, voiced
+            changes,
+            self.recipe.data,
+            self.model.encoder.window,
+            stage.context if stage else None,
+            voiced,
+            self._steered_languages,
         )
 
     def _render(

@@ -9,20 +9,20 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.training.examples import Example
 
 RIDGE = 0.01  # of a feature's mean square
 
 
 @torch.no_grad()
-def fit_projection(network: Network, batches: Iterable[Sequence[Example]], token_scale: float) -> None:
+def fit_projection(model: SteerMoE, batches: Iterable[Sequence[Example]], token_scale: float) -> None:
     """Audio tokens come out about `token_scale` times as large as the LLM's embeddings."""
-    assert network.aligner.projection is not None
-    llm, embeddings = network.llm, network.llm.model.get_input_embeddings().weight
+    assert model.aligner.projection is not None
+    llm, embeddings = model.llm, model.llm.model.get_input_embeddings().weight
     frames, wanted = [], []
     for batch in filter(None, batches):
-        pooled = network.pooled(network.encode([example.samples for example in batch]))
+        pooled = model.projector.pooled(model.encoder.encode([e.samples for e in batch], [e.language for e in batch]))
         for example, clip in zip(batch, pooled, strict=True):
             said = llm.chat.target(" " + (example.asked.answer if example.asked else example.text))[:-1]
             frames.append(clip.cpu())
@@ -32,7 +32,7 @@ def fit_projection(network: Network, batches: Iterable[Sequence[Example]], token
     ridge = RIDGE * gram.diagonal().mean() * torch.eye(len(gram))
     weight = torch.linalg.solve(gram + ridge, inputs.T @ (targets - mean))
 
-    reduction, expansion, bias = network.aligner.projection.parameters()
+    reduction, expansion, bias = model.aligner.projection.parameters()
     variances, directions = torch.linalg.eigh(weight.T @ gram @ weight / len(inputs))
     directions = directions[:, -len(reduction) :]
     # The reduced frames have a length of about 1, so that one learning rate suits any encoder.

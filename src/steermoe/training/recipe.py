@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from steermoe.models.config import Architecture, Evidence, Settings, Skill
+from steermoe.models.config import Architecture, Evidence, Settings, Skill, later_key
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
@@ -23,6 +23,8 @@ class Data(Settings):
     sounds: bool = False  # rows with a question and no text hold no speech
     short: Share = 1.0  # of the turns under two characters, those that are kept
     crops: int = Field(default=0, ge=0)  # short pieces of the clips, transcribed by the teacher
+    phrases: int = later_key(0, ge=0)  # pieces of one or a few words that are tried from each clip
+    dev: list[str] = later_key([])  # more manifests, for fitting the rescorer and the smoothing of languages alone
     balance: Share = 0.0  # 0 samples languages as they come, 1 equally
     wordings: dict[str, list[str]] = {}  # other ways to put a row's question
     questions: list[str] = []  # about what was said, for the `distill` loss
@@ -43,14 +45,14 @@ class Augment(Settings):
 
 
 class Losses(Settings):
-    head: Weight = 0.0  # the transcript, through the head
-    window: Weight = 0.0  # the head's predictions against those that it makes from the stock encoder
+    head: Weight = 0.0  # the transcript, through the decoder
+    window: Weight = 0.0  # the decoder's predictions against those that it makes from the stock encoder
     features: Weight = 0.0  # the encoder's output against the stock encoder's
     llm: Weight = 0.0  # the transcript, through the LLM
     ctc: Weight = 0.0  # the transcript, from each audio token's likeness to the LLM's embeddings
     text: Weight = 0.0  # the transcript, through the LLM without audio tokens, as `joint` scores it
     embedding: Weight = 0.0  # the mean of the audio tokens against that of the transcript's embeddings
-    language: Weight = 0.0  # the language, through the head
+    language: Weight = 0.0  # the language, through the decoder
     consistency: Weight = 0.0  # the LLM's states with context against those without
     answer: Weight = 0.0  # a row's answer, through the LLM
     distill: Weight = 0.0  # the LLM's own answer to the transcript
@@ -171,7 +173,9 @@ class Recipe(Settings):
     augment: Augment = Augment()
     stages: dict[str, Stage] = Field(min_length=1)
     centre_router: bool = True  # see training/centring.py; the paper does not
-    language_probe: int = Field(default=0, ge=0)  # clips of each language to fit it on; see model/language.py
+    language_probe: int = Field(default=0, ge=0)  # clips of each language to fit it on; see training/languages.py
+    fit_keywords: bool = later_key(False)  # their weight too, which takes another search of the validation clips
+    fallback_recipe: str | None = later_key(None)  # used instead, if most rows are in languages that the encoder lacks
     token_scale: float = Field(default=1.0, gt=0)  # of a new projection's audio tokens, in embeddings
     never_worse: bool = False  # than the start, on the validation clips; else the start is handed back
     seed: int = Field(default=0, ge=0)

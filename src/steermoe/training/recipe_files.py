@@ -30,15 +30,16 @@ def read_recipe(name: StrPath, overrides: Sequence[str] = (), data: dict[str, An
         given = tree.get("model") or {}
         if not isinstance(given, dict):
             raise SteerMoEError(f"{name}: model is a mapping with encoder, llm and so on")
+        default_start = tree.pop("default_start", "default")
         if "start" not in tree and "encoder" not in given:
-            tree["start"] = "default"
+            tree["start"] = default_start
         if isinstance(tree.get("start"), str):
             tree["model"] = _inherited(tree["start"]) | given
         return Recipe.model_validate(tree)
 
 
 def _inherited(start: str) -> dict[str, Any]:
-    """A plain Whisper has no aligner, so it gives a recipe nothing but the encoder."""
+    """A stock model has no aligner, so it gives a recipe nothing but the encoder."""
     config, weights = find_model(start)
     return config.architecture.model_dump() if weights else {"encoder": start}
 

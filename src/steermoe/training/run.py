@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from steermoe.errors import SteerMoEError
 from steermoe.evaluation.parts import MAIN, read_by_default
 from steermoe.evaluation.report import evaluate
@@ -16,22 +14,24 @@ from steermoe.evaluation.scoring import Score, score_texts
 from steermoe.evaluation.summary import summarize
 from steermoe.files import write_atomically
 from steermoe.manifest import Row, StrPath
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.options import DecodeOptions, Precision
 from steermoe.runtime.placement import Placement, choose_placement
-from steermoe.store import save_network
+from steermoe.store import save_model
 from steermoe.training import teachers
-from steermoe.training.build import build_network, load_baseline, start_weights
+from steermoe.training.build import build_model, load_baseline, start_weights
 from steermoe.training.card import model_card, unchanged_card
 from steermoe.training.checkpoint import Checkpoint
+from steermoe.training.choice import choose_recipe
 from steermoe.training.context import neighbours
-from steermoe.training.corpus import Clip, read_corpus, validation_rows
+from steermoe.training.corpus import Clip, is_foreign, read_corpus, read_dev, validation_rows
 from steermoe.training.divide import divide, divide_evenly
 from steermoe.training.dry_run import Estimate, estimate
 from steermoe.training.engines import check_engine
-from steermoe.training.fit import fit_decoding
+from steermoe.training.fit import Texts, choose_defaults, fit_keywords, fit_rescorer
 from steermoe.training.languages import fit_languages
 from steermoe.training.loop import Trainer
+from steermoe.training.phrases import cut_phrases
 from steermoe.training.recipe import Recipe
 from steermoe.training.recipe_files import read_recipe
 from steermoe.training.tracking import check_trackers, tracking
@@ -75,45 +75,51 @@ def train(
     dtype: Precision = "auto",
 ) -> Trained:
     """Train `recipe` into the folder `output`. The same call resumes a run that was stopped."""
-    settings = _settings(recipe, train, valid, overrides, encoding)
     folder = Path(output or Path("runs") / Path(recipe).stem)
     work = folder / "training"
     placement = choose_placement(device, dtype, distributed=True, training=True)
     ranks = placement.ranks
     ranks.first(lambda: _check_folder(folder))
+    settings = choose_recipe(recipe, lambda name: _settings(name, train, valid, overrides, encoding), placement)
     check_trackers(settings.run.trackers)
     check_engine(settings.run.engine, ranks)
 
-    network = build_network(settings, placement)
-    clips, held = read_corpus(network, settings, lambda long: divide(load_baseline(settings, placement), long))
+    model = build_model(settings, placement)
+
+    def into_turns(long: Sequence[Row]) -> list[Row]:
+        return divide(load_baseline(settings, placement), long)
+
+    corpus, dev = read_corpus(model, settings, into_turns), read_dev(model, settings, into_turns)
+    foreign = [clip for part in corpus for clip in part if is_foreign(model, clip)]  # they teach the identifier alone
+    clips, held = ([clip for clip in part if not is_foreign(model, clip)] for part in corpus)
     rows = validation_rows(held)
     spoken = [row for row in rows if row.text is not None]
-    checkpoint = Checkpoint(work / "checkpoint.safetensors", _fingerprint(network, settings, clips, held))
+    checkpoint = Checkpoint(work / "checkpoint.safetensors", _fingerprint(model, settings, clips, held))
     state = ranks.first(checkpoint.load)  # a run that cannot be resumed fails before the teachers' work
     before = _hear_start(settings, placement, spoken) if settings.never_worse else None
     ranks.first(lambda: write_atomically(work / MARK, ""))
     ranks.first(lambda: write_atomically(work / "valid.jsonl", "".join(row.line() for row in rows)))
     cache = Path(settings.run.cache or work / "teachers.sqlite")
-    clips, held = (_teach(network, part, settings, cache) for part in (clips, held))
+    clips, held = (_teach(model, part, settings, cache) for part in (clips, held))
     _check_targets(settings, clips)
+    clips += cut_phrases(model, clips, settings, cache)
     with tracking(settings.run.trackers if ranks.is_first else [], work) as report:
-        Trainer(network, settings, clips, held, checkpoint, report).run(state)
+        Trainer(model, settings, clips, held, checkpoint, report).run(state)
 
-    if settings.language_probe and "draft" in network.config.skills:
-        labelled = [(clip.row, clip.language) for clip in clips if clip.text and not clip.cropped]
-        fit_languages(network, labelled, settings.language_probe, settings.seed)
-    texts = fit_decoding(network, spoken, settings.run.evidence)
+    if settings.language_probe and "draft" in model.config.skills:
+        fit_languages(model, [*clips, *foreign], [*held, *dev], settings)
+    texts = _fit_decoding(model, settings, held, dev)
     scores = {part: score_texts(spoken, found, texts.get("draft")) for part, found in texts.items()}
-    asked = [replace(row, text=None) for row in rows if row.answer and "answer" in network.config.skills]
-    accuracy = evaluate(network, asked, DecodeOptions(), folder).accuracy if asked else None
+    asked = [replace(row, text=None) for row in rows if row.answer and "answer" in model.config.skills]
+    accuracy = evaluate(model, asked, DecodeOptions(), folder).accuracy if asked else None
     result = Trained(folder, scores, accuracy, rank=ranks.index)
     if before is not None:
         after = texts[MAIN]
         result = replace(result, before=score_texts(spoken, before), after=score_texts(spoken, after, before))
-    card = model_card(network, settings, clips, result.summary())
+    card = model_card(model, settings, clips, result.summary())
     if result.worse:
-        network, card = load_baseline(settings, placement), unchanged_card(result.summary())
-    ranks.first(lambda: save_network(network, folder, card))
+        model, card = load_baseline(settings, placement), unchanged_card(result.summary())
+    ranks.first(lambda: save_model(model, folder, card))
     return result
 
 
@@ -128,10 +134,10 @@ def dry_run(
     dtype: Precision = "auto",
 ) -> Estimate:
     """Check the recipe and every clip, and size the run. No weights are loaded and nothing is written."""
-    settings = _settings(recipe, train, valid, overrides, encoding)
-    shapes_only = Placement(torch.device("meta"), choose_placement(device, dtype, training=True).dtype)
-    network = build_network(settings, shapes_only)
-    return estimate(network, settings, *map(len, read_corpus(network, settings, divide_evenly)))
+    shapes_only = Placement.without_weights(choose_placement(device, dtype, training=True).dtype)
+    settings = choose_recipe(recipe, lambda name: _settings(name, train, valid, overrides, encoding), shapes_only)
+    model = build_model(settings, shapes_only)
+    return estimate(model, settings, *map(len, read_corpus(model, settings, divide_evenly)))
 
 
 def _settings(
@@ -154,6 +160,19 @@ def _check_folder(folder: Path) -> None:
         raise SteerMoEError(f"{folder}: holds something other than a training run; choose another --output")
 
 
+def _fit_decoding(model: SteerMoE, recipe: Recipe, held: Sequence[Clip], dev: Sequence[Clip]) -> dict[str, Texts]:
+    """Returns each part's transcripts of the validation clips."""
+    rows = [row for row in validation_rows([*held, *dev]) if row.text is not None]
+    if not model.config.modes or not rows:
+        return {}
+    if "joint" in model.config.modes:
+        fit_rescorer(model, rows, recipe.run.evidence)
+    if recipe.fit_keywords and "draft" in model.config.modes:
+        fit_keywords(model, rows, [clip.text or "" for clip in (*held, *dev)])
+    spoken = [row for row in validation_rows(held) if row.text is not None]
+    return choose_defaults(model, spoken) if spoken else {}
+
+
 def _hear_start(recipe: Recipe, placement: Placement, rows: Sequence[Row]) -> dict[str, str]:
     """The transcripts that training has to improve on, by id."""
     if not rows:
@@ -162,10 +181,10 @@ def _hear_start(recipe: Recipe, placement: Placement, rows: Sequence[Row]) -> di
     return {id: reading.transcript.text for id, reading in readings.items()}
 
 
-def _teach(network: Network, clips: list[Clip], recipe: Recipe, cache: Path) -> list[Clip]:
-    clips = teachers.label(network, clips, recipe, cache)
+def _teach(model: SteerMoE, clips: list[Clip], recipe: Recipe, cache: Path) -> list[Clip]:
+    clips = teachers.label(model, clips, recipe, cache)
     if any(stage.losses.distill for stage in recipe.active_stages.values()):
-        clips = teachers.distill(network, clips, recipe, cache)
+        clips = teachers.distill(model, clips, recipe, cache)
     return clips
 
 
@@ -181,11 +200,13 @@ def _check_targets(recipe: Recipe, clips: Sequence[Clip]) -> None:
                 raise SteerMoEError(f"no training row has {needs}; add some, or set stages.{name}.losses.{loss}=0")
 
 
-def _fingerprint(network: Network, recipe: Recipe, clips: Sequence[Clip], held: Sequence[Clip]) -> bytes:
+def _fingerprint(model: SteerMoE, recipe: Recipe, clips: Sequence[Clip], held: Sequence[Clip]) -> bytes:
     """Of all that decides the weights. Files may move between a stop and a resume."""
-    apart: dict[str, Any] = dict.fromkeys(["run", "model", "start", "language_probe"], True)
-    settings = recipe.model_dump_json(exclude=apart | {"data": {"train", "valid"}})
-    digest = hashlib.sha256((settings + network.config.architecture.model_dump_json()).encode())
+    apart: dict[str, Any] = dict.fromkeys(
+        ["run", "model", "start", "language_probe", "fit_keywords", "fallback_recipe"], True
+    )
+    settings = recipe.model_dump_json(exclude=apart | {"data": {"train", "valid", "dev"}})
+    digest = hashlib.sha256((settings + model.config.architecture.model_dump_json()).encode())
     if weights := start_weights(recipe):
         digest.update(weights.read_bytes())
     if any(stage.patience for stage in recipe.active_stages.values()):  # then validation chooses them

@@ -12,18 +12,18 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from steermoe.chat import answer
-from steermoe.decoding.turns import Turn, map_turns, read_clips
+from steermoe.decoding.first_pass import transcribe_alone
+from steermoe.decoding.turns import Turn, map_turns
 from steermoe.errors import SteerMoEError, naming
-from steermoe.manifest import Row
 from steermoe.models.config import LED_SECONDS
 from steermoe.models.llm.prompts import about
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.progress import track
 from steermoe.runtime.batching import batch_by_size
 from steermoe.runtime.ranks import Ranks
 from steermoe.text.restyle import is_bare, restyle
 from steermoe.training.build import start_weights
-from steermoe.training.corpus import Clip, Exchange
+from steermoe.training.corpus import Clip, Exchange, read_turns
 from steermoe.training.recipe import Recipe
 
 T = TypeVar("T")
@@ -69,7 +69,7 @@ def cached(
     return [json.loads(known[name(item)]) for item in items]
 
 
-def label(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) -> list[Clip]:
+def label(model: SteerMoE, clips: Sequence[Clip], recipe: Recipe, cache: Path) -> list[Clip]:
     """Give every clip its target text and its language, from the stock encoder where the row has none."""
     data = recipe.data
     needs_language = any(
@@ -84,7 +84,7 @@ def label(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) 
         clips = [replace(clip, text=None) if clip.text else clip for clip in clips]
 
     def needs_teacher(clip: Clip) -> bool:
-        if not clip.text or network.encoder.head is None:
+        if not clip.text or not model.has_decoder:
             return clip.text is None
         return (
             (data.restyle and is_bare(clip.text))
@@ -92,31 +92,30 @@ def label(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) 
             or (noisy and bool(clip.row.session))
         )
 
-    def listen(turns: list[Turn]) -> list[tuple[str | None, str]]:
-        encoded = (network.encode if weights else network.encode_stock)([turn.samples for turn in turns])
-        drafts = network.head.draft(encoded, [turn.languages for turn in turns], beam=1)
-        return [(None if d.hypotheses[0].runaway else d.hypotheses[0].text, d.language) for d in drafts]
+    def listen(turns: list[Turn]) -> list[tuple[str | None, str | None]]:
+        found = transcribe_alone(model, turns, beam=1, stock=not weights)
+        return [(None if best.runaway else best.text, language) for language, (best, *_) in found]
 
     def transcribe(missing: Sequence[Clip]) -> Iterable[tuple[Clip, Any]]:
         missing = sorted(missing, key=lambda clip: clip.seconds)  # transcripts of like length end together
-        turns = read_clips(network, [clip.row for clip in missing], None)
-        for clip, result in zip(missing, map_turns(network, listen, turns, stock=not weights), strict=True):
+        turns = read_turns(missing, model.encoder.window, recipe.run.workers)
+        for clip, result in zip(missing, map_turns(model, listen, turns, stock=not weights), strict=True):
             if isinstance(result, SteerMoEError):
                 log.error("%s", result)
             yield clip, None if isinstance(result, SteerMoEError) else result
 
     def key(clip: Clip) -> list[Any]:
         led = [shape.lead] if clip.seconds < LED_SECONDS else []
-        return [teacher, clip.digest or _place(clip.row), clip.row.language, *led]
+        return [teacher, clip_key(clip), clip.row.language, *led]
 
-    shape = network.config.architecture
+    shape = model.config.architecture
     teacher = shape.encoder.model_dump()
     if weights:
         teacher |= {"steering": hashlib.sha256(weights.read_bytes()).hexdigest(), "tail": shape.tail}
     asked = [clip for clip in clips if needs_teacher(clip)]
-    if asked and network.encoder.head is None:
-        raise SteerMoEError(f"{asked[0].row.id}: has no `text`, and {teacher['id']} has no head to write one")
-    heard = iter(cached(network.placement.ranks, cache, asked, key, transcribe))
+    if asked and not model.has_decoder:
+        raise SteerMoEError(f"{asked[0].row.id}: has no `text`, and {teacher['id']} has no decoder to write one")
+    heard = iter(cached(model.placement.ranks, cache, asked, key, transcribe))
     labelled = []
     for clip in clips:
         if needs_teacher(clip):
@@ -135,14 +134,17 @@ def label(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) 
     return labelled
 
 
-def _place(row: Row) -> list[Any]:
-    """What stands for the content of a clip that was not read."""
+def clip_key(clip: Clip) -> str | list[Any]:
+    """The digest of its samples, or what stands for them in a clip that was not read."""
+    if clip.digest:
+        return clip.digest
+    row = clip.row
     with naming(row.audio):
         path = Path(row.audio).resolve()
         return [str(path), path.stat().st_mtime_ns, row.start, row.duration, row.channel]
 
 
-def distill(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path) -> list[Clip]:
+def distill(model: SteerMoE, clips: Sequence[Clip], recipe: Recipe, cache: Path) -> list[Clip]:
     """Give every whole clip of speech a question, with the answer that the LLM gives to its text."""
     choose = random.Random(recipe.seed)
     questions = {
@@ -153,15 +155,15 @@ def distill(network: Network, clips: Sequence[Clip], recipe: Recipe, cache: Path
     texts = [about(clips[index].text or "", question) for index, question in questions.items()]
 
     def ask(missing: Sequence[str]) -> Iterable[tuple[str, Any]]:
-        prompts = [network.llm.chat.prompt(text) for text in missing]
+        prompts = [model.llm.chat.prompt(text) for text in missing]
         sizes = [len(prompt) + ANSWER_TOKENS for prompt in prompts]
-        for batch in batch_by_size(sizes, BATCH_TOKENS * network.placement.batch_scale):
-            for index, found in zip(batch, answer(network, [prompts[i] for i in batch], ANSWER_TOKENS), strict=True):
+        for batch in batch_by_size(sizes, BATCH_TOKENS * model.placement.batch_scale):
+            for index, found in zip(batch, answer(model, [prompts[i] for i in batch], ANSWER_TOKENS), strict=True):
                 yield missing[index], (found.text, not found.runaway)
 
-    teacher = network.config.architecture.model_dump()["llm"]
+    teacher = model.config.architecture.model_dump()["llm"]
     answers = dict(
-        zip(questions, cached(network.placement.ranks, cache, texts, lambda text: [teacher, text], ask), strict=True)
+        zip(questions, cached(model.placement.ranks, cache, texts, lambda text: [teacher, text], ask), strict=True)
     )
     return [
         replace(clip, distilled=Exchange(questions[index], *answers[index])) if index in answers else clip

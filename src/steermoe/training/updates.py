@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from steermoe.models.network import Network
+from steermoe.models.model import SteerMoE
 from steermoe.training.centring import Centring
 from steermoe.training.engines import ENGINES
 from steermoe.training.examples import Example
@@ -15,17 +15,17 @@ from steermoe.training.recipe import Run, Stage
 
 
 class Updater:
-    def __init__(self, network: Network, stage: Stage, centring: Centring | None, run: Run) -> None:
-        self.network, self.stage, self.passes = network, stage, run.accumulate
+    def __init__(self, model: SteerMoE, stage: Stage, centring: Centring | None, run: Run) -> None:
+        self.model, self.stage, self.passes = model, stage, run.accumulate
         self.centring = centring if stage.rate("router") else None
         self.weights = {name: weight for name, weight in stage.losses if weight}
         groups = []
-        for name, parameters in network.aligner.groups().items():
+        for name, parameters in model.aligner.groups().items():
             for parameter in parameters:
                 parameter.requires_grad_(stage.rate(name) > 0)
             if stage.rate(name):
                 groups.append((parameters, stage.rate(name)))
-        self.engine = ENGINES[run.engine](groups, stage, network.placement.ranks)
+        self.engine = ENGINES[run.engine](groups, stage, model.placement.ranks)
 
     def step(self, share: Sequence[Example], rate_factor: float) -> dict[str, float] | None:
         """Returns the batch's losses; or None, with nothing changed, if it is unreadable or they are not finite."""
@@ -53,7 +53,7 @@ class Updater:
 
     def _clip_context(self, gradients: dict[nn.Parameter, Tensor]) -> None:
         """By the norm of the whole batch's gradient, of which this rank holds a part."""
-        attention = self.network.aligner.attention
+        attention = self.model.aligner.attention
         own = [gradients[weight] for weight in (attention.parameters() if attention else ()) if weight in gradients]
         if own:
             norm = self._total(torch.cat([gradient.flatten() for gradient in own])).norm()
@@ -72,14 +72,14 @@ class Updater:
     # Losses and their counts are vectors in the order of `weights`, so that ranks can add them.
 
     def _zeros(self) -> Tensor:
-        return torch.zeros(len(self.weights), device=self.network.placement.device)
+        return torch.zeros(len(self.weights), device=self.model.placement.device)
 
     def _losses(self, batch: Sequence[Example]) -> Tensor:
-        losses = compute_losses(self.network, batch, self.stage)
+        losses = compute_losses(self.model, batch, self.stage)
         return torch.stack([losses.get(name, zero) for name, zero in zip(self.weights, self._zeros(), strict=True)])
 
     def _counts(self, batch: Sequence[Example]) -> Tensor:
-        counts = count_targets(self.network, batch, self.stage.losses)
+        counts = count_targets(self.model, batch, self.stage.losses)
         return self._zeros().new_tensor([counts[name] for name in self.weights])
 
     def _means(self, sums: Tensor, counts: Tensor) -> dict[str, float]:
@@ -87,4 +87,4 @@ class Updater:
         return {name: total / count for name, total, count in columns if count}
 
     def _total(self, tensor: Tensor) -> Tensor:
-        return self.network.placement.ranks.sum(tensor)
+        return self.model.placement.ranks.sum(tensor)

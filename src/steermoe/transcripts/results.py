@@ -11,6 +11,7 @@ class Word:
     start: float
     end: float
     text: str  # with its punctuation, and the space before it
+    confidence: float | None = None  # the probability of its least likely token; None where no decoder aligned it
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Whisper's frozen decoder as the head: it drafts a beam, names the language and notices silence."""
+"""Whisper's attention decoder. It is told the language, can also score languages, and notices silence."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -10,13 +10,16 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from steermoe.errors import SteerMoEError
-from steermoe.models.encoders.base import Alignment, Draft, Encoded, Forced
-from steermoe.models.search import Hypothesis, finish, searching, token_budget
+from steermoe.models.decoders.base import Alignment, Decoder, monotonic
+from steermoe.models.encoders.base import Encoded
+from steermoe.models.encoders.whisper import FRAME_RATE
+from steermoe.models.prefix_tree import Match
+from steermoe.models.search import Forced, Hypothesis, Rules, finish, searching, token_budget
 from steermoe.runtime.kernels import attend
 
 # Whisper's own rule for silence: it thinks so, and is unsure of the words that it found.
 NO_SPEECH_PROBABILITY = 0.6
-UNSURE_SCORE = -1.0
+UNSURE_LOGPROB = -1.0  # nats a token
 
 KeysValues = tuple[Tensor, Tensor]  # each (rows, heads, positions, head width)
 
@@ -90,7 +93,9 @@ class _Decoding:
                 self.audio[index] = keys[clips], values[clips]
 
 
-class WhisperHead:
+class AttentionDecoder(Decoder):
+    scores_languages = True
+
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.model, self.tokenizer = model, tokenizer
         generation = model.generation_config
@@ -104,15 +109,16 @@ class WhisperHead:
         no_timestamps = generation.no_timestamps_token_id
         self.no_speech: int = no_timestamps - 1
         # The token that follows the start token, by language, and those after it.
-        self.languages: dict[str, int] = {"en": no_timestamps}
+        self.language_tokens: dict[str, int] = {"en": no_timestamps}
         self.task: list[int] = []
         if getattr(generation, "is_multilingual", False):
-            self.languages = {tag.strip("<|>"): token for tag, token in generation.lang_to_id.items()}
+            self.language_tokens = {tag.strip("<|>"): token for tag, token in generation.lang_to_id.items()}
             self.task = [generation.task_to_id["transcribe"], no_timestamps]
-        self.tags = model.proj_out.weight[list(self.languages.values())]  # their rows of the output layer
+        self.languages = tuple(self.language_tokens)
+        self.language_rows = model.proj_out.weight[list(self.language_tokens.values())]  # of the output layer
         self.max_tokens: int = model.config.max_target_positions - 2 - len(self.task)
         layers, heads = model.config.decoder_layers, model.config.decoder_attention_heads
-        self.aligning = getattr(generation, "alignment_heads", None) or [
+        self.alignment_heads = getattr(generation, "alignment_heads", None) or [
             *product(range(layers // 2, layers), range(heads))
         ]
         self.suppressed = torch.zeros(model.config.vocab_size, device=model.device)
@@ -120,40 +126,37 @@ class WhisperHead:
         self.suppressed[self.end + 1 :] = -torch.inf
         self.suppressed_first = [token for token in generation.begin_suppress_tokens or [] if token != self.end]
 
-    def _tokens(self, text: str) -> list[int]:
+    def tokenize(self, text: str) -> list[int]:
         # Time stamps such as <|0.00|> are matched even among split special tokens.
         plain = " " + text.replace("<|", "< |")
         return self.tokenizer.encode(plain, add_special_tokens=False) if text else []
 
-    def _spell(self, tokens: Sequence[int]) -> str:
+    def spell(self, tokens: Sequence[int]) -> str:
         return self.tokenizer.backend_tokenizer.decode(list(tokens)).strip()
+
+    def fits(self, text: str) -> bool:
+        # A token has at least a byte, so most texts need not be tokenised.
+        return len(text.encode()) < self.max_tokens or len(self.tokenize(text)) <= self.max_tokens
+
+    def count_targets(self, text: str) -> int:
+        return len(self.tokenize(text)) + 2  # with the language and the end
 
     def _logits(self, hidden: Tensor) -> Tensor:
         return self.model.proj_out(hidden).float()
 
-    def fits(self, text: str) -> bool:
-        # A token has at least a byte, so most texts need not be tokenised.
-        return len(text.encode()) < self.max_tokens or len(self._tokens(text)) <= self.max_tokens
+    def _prompt(self, language: str | None) -> list[int]:
+        """What follows the start token."""
+        return [self.language_tokens[language or "en"], *self.task]
 
-    def targets(self, text: str) -> int:
-        return len(self._tokens(text)) + 2  # with the language and the end
-
-    def _open(self, state: _Decoding, languages: Sequence[Sequence[str]]) -> tuple[list[str], Tensor]:
-        """From the token after the start token: each clip's language, and whether it sounds like silence."""
-        start = torch.full((len(languages), 1), self.start, device=self.model.device)
-        opening = self._logits(state.read(start)[:, 0])
-        spoken = []
-        for allowed, logits in zip(languages, opening[:, list(self.languages.values())].tolist(), strict=True):
-            likelihood = dict(zip(self.languages, logits, strict=True))
-            spoken.append(max(allowed or likelihood, key=likelihood.__getitem__))
-        return spoken, opening.softmax(-1)[:, self.no_speech] > NO_SPEECH_PROBABILITY
-
-    def draft(self, encoded: Encoded, languages: Sequence[Sequence[str]], beam: int) -> list[Draft]:
+    def search(
+        self, encoded: Encoded, languages: Sequence[str | None], beam: int, biases: Sequence[Match] | None = None
+    ) -> list[list[Hypothesis]]:
         state, device = _Decoding(self.model, encoded), encoded.hidden.device
         encoded.memo.clear()  # so that each clip's share is freed when it is done
-        spoken, quiet = self._open(state, languages)
-        prompt = torch.tensor([[self.languages[language], *self.task] for language in spoken], device=device)
-        first = self._logits(state.read(prompt)[:, -1]) + self.suppressed
+        opening = self._logits(state.read(torch.full((len(languages), 1), self.start, device=device))[:, 0])
+        quiet = opening.softmax(-1)[:, self.no_speech] > NO_SPEECH_PROBABILITY
+        prompts = torch.tensor([*map(self._prompt, languages)], device=device)
+        first = self._logits(state.read(prompts)[:, -1]) + self.suppressed
         first[:, self.suppressed_first] = -torch.inf
         first[~quiet, self.end] = -torch.inf  # only what sounds like silence may come out empty
 
@@ -162,83 +165,78 @@ class WhisperHead:
             return (self._logits(state.read(tokens[:, None])[:, 0]) + self.suppressed).log_softmax(-1)
 
         budgets = [min(token_budget(seconds), self.max_tokens) for seconds in encoded.seconds]
-        beams = finish(searching(first.log_softmax(-1), step, budgets, beam, {self.end}, self._spell))
-        drafts = []
-        for language, hypotheses, is_quiet in zip(spoken, beams, quiet.tolist(), strict=True):
-            best = hypotheses[0]
-            wordless = not any(map(str.isalnum, best.text))
-            # Scored per token, a long invention could beat an empty hypothesis that is far likelier.
-            empty = not max(hypotheses, key=lambda hypothesis: hypothesis.logprob).text
-            silent = wordless or (is_quiet and (empty or best.runaway or best.score < UNSURE_SCORE))
-            drafts.append(Draft(language, [Hypothesis("", 0.0, 1)] if silent else hypotheses))
-        return drafts
+        found = finish(searching(first.log_softmax(-1), step, Rules(beam, {self.end}, self.spell), budgets, biases))
+        return [
+            [Hypothesis("", 0.0, 1)] if _is_silence(hypotheses, is_quiet) else hypotheses
+            for hypotheses, is_quiet in zip(found, quiet.tolist(), strict=True)
+        ]
 
-    def language_logprobs(self, encoded: Encoded, heard: Tensor) -> Tensor:
+    def language_logprobs(self, encoded: Encoded, stretches: Tensor) -> Tensor:
         state = _Decoding(self.model, encoded)
-        state.audio_mask = heard[:, None]
-        start = torch.full((heard.shape[0] * heard.shape[1], 1), self.start, device=heard.device)
-        logits = F.linear(state.read(start), self.tags.to(self.model.dtype))
-        return logits.float().log_softmax(-1).view(*heard.shape[:2], -1)
+        state.audio_mask = stretches[:, None]
+        start = torch.full((stretches.shape[0] * stretches.shape[1], 1), self.start, device=stretches.device)
+        logits = F.linear(state.read(start), self.language_rows.to(self.model.dtype))
+        return logits.float().log_softmax(-1).view(*stretches.shape[:2], -1)
 
-    def _read(self, state: _Decoding, texts: Sequence[str], languages: Sequence[str | None]) -> tuple[Tensor, ...]:
-        """The states (texts, positions, width), and the token that each is to predict, or -1."""
-        inputs, targets = [], []
-        for text, language in zip(texts, languages, strict=True):
-            tag, words = self.languages[language or "en"], self._tokens(text)
-            inputs.append(torch.tensor([self.start, tag, *self.task, *words]))
-            # The task tokens are given, never predicted.
-            targets.append(torch.tensor([tag if text else self.no_speech, *[-1] * len(self.task), *words, self.end]))
-        hidden = state.read(pad_sequence(inputs, batch_first=True).to(self.model.device))
-        return hidden, pad_sequence(targets, batch_first=True, padding_value=-1).to(hidden.device)
-
-    def force(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> Forced:
+    def force(self, state: _Decoding, texts: Sequence[str], languages: Sequence[str | None]) -> Forced:
         """Predict `texts`. Each clip's first target is its language, or that it has no speech."""
-        hidden, targets = self._read(_Decoding(self.model, encoded), texts, languages)
+        inputs, wanted = [], []
+        for text, language in zip(texts, languages, strict=True):
+            prompt, words = self._prompt(language), self.tokenize(text)
+            inputs.append(torch.tensor([self.start, *prompt, *words]))
+            # The task tokens are given, never predicted.
+            opening = prompt[0] if text else self.no_speech
+            wanted.append(torch.tensor([opening, *[-1] * len(self.task), *words, self.end]))
+        hidden = state.read(pad_sequence(inputs, batch_first=True).to(self.model.device))
+        targets = pad_sequence(wanted, batch_first=True, padding_value=-1).to(hidden.device)
         places = (targets >= 0).nonzero(as_tuple=True)
         return Forced(self._logits(hidden[places]), targets[places], places[0], hidden[places])
 
-    def score(
-        self, encoded: Encoded, beams: Sequence[Sequence[str]], languages: Sequence[str]
-    ) -> list[list[Hypothesis]]:
-        width = max(map(len, beams))
-        texts = [text for beam in beams for text in [*beam, *[""] * (width - len(beam))]]
-        hidden, targets = self._read(
-            _Decoding(self.model, encoded), texts, [c for c in languages for _ in range(width)]
-        )
-        found = []
-        for text, states, tokens in zip(texts, hidden, targets, strict=True):
-            words = (tokens >= 0).nonzero()[1:, 0] if text else tokens[:0]
-            cost = F.cross_entropy(self._logits(states[words]), tokens[words], reduction="sum")
-            found.append(Hypothesis(text, -cost.item(), len(words)))
-        return [found[clip * width :][: len(beam)] for clip, beam in enumerate(beams)]
+    def _token_logprobs(self, state: _Decoding, texts: Sequence[str], languages: Sequence[str | None]) -> list[Tensor]:
+        """For each text, those of its tokens and of the end token."""
+        forced = self.force(state, texts, languages)
+        logprobs = -F.cross_entropy(forced.logits, forced.targets, reduction="none")
+        return [row[1:] for row in logprobs.split([*map(self.count_targets, texts)])]
 
-    def align(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str]) -> list[Alignment]:
+    def score(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> Tensor:
+        return torch.stack(
+            [row.sum() for row in self._token_logprobs(_Decoding(self.model, encoded), texts, languages)]
+        )
+
+    def align(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> list[Alignment]:
         """By the heads that follow the speech: as it predicts a token, the decoder attends to where that is said."""
         state = _Decoding(self.model, encoded)
-        self._read(state, texts, languages)
-        weights = torch.stack([state.attention(layer, head) for layer, head in self.aligning], 1)
+        logprobs = self._token_logprobs(state, texts, languages)
+        weights = torch.stack([state.attention(layer, head) for layer, head in self.alignment_heads], 1)
         found = []
-        for text, heads in zip(texts, weights, strict=True):
-            tokens = self._tokens(text)
-            own = heads[:, len(self.task) : len(self.task) + len(tokens) + 2]
-            standard = (own - own.mean(1, keepdim=True)) / (own.std(1, keepdim=True) + 1e-9)
-            starts = [len(self._spell(tokens[:count]).rstrip("\ufffd")) for count in range(len(tokens))]
-            found.append(Alignment(starts, standard.mean(0)))
+        for text, heads, own, seconds in zip(texts, weights, logprobs, encoded.seconds, strict=True):
+            tokens = self.tokenize(text)
+            rows = heads[:, len(self.task) : len(self.task) + len(tokens) + 2, : 1 + int(seconds * FRAME_RATE)]
+            affinity = ((rows - rows.mean(1, keepdim=True)) / (rows.std(1, keepdim=True) + 1e-9)).mean(0)
+            found.append(Alignment(self.offsets(tokens), monotonic(affinity)[1:], own[:-1].tolist()))
         return found
 
-    def costs(
+    def loss(
         self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None], stock: Encoded | None
     ) -> tuple[Tensor, Tensor | None]:
-        forced = self.force(encoded, texts, languages)
+        forced = self.force(_Decoding(self.model, encoded), texts, languages)
         logprobs = forced.logits.log_softmax(-1)
         costs = F.nll_loss(logprobs, forced.targets, reduction="none")
         if stock is None:
             return costs, None
         with torch.no_grad():
-            teacher = self.force(stock, texts, languages).logits.log_softmax(-1)
+            teacher = self.force(_Decoding(self.model, stock), texts, languages).logits.log_softmax(-1)
         divergence = F.kl_div(logprobs, teacher, reduction="none", log_target=True).sum(-1)
         # The teacher invents words in silence, so it teaches speech only. There it alone teaches the
         # language: labels would draw every other language towards the few in the data.
         speech = torch.tensor([bool(text) for text in texts], device=costs.device)[forced.rows]
         opening = forced.rows.diff(prepend=forced.rows.new_full((1,), -1)) > 0
         return costs[~(speech & opening)], divergence[speech]
+
+
+def _is_silence(hypotheses: Sequence[Hypothesis], quiet: bool) -> bool:
+    best = hypotheses[0]
+    wordless = not any(map(str.isalnum, best.text))
+    # Scored per token, a long invention could beat an empty hypothesis that is far likelier.
+    empty = not max(hypotheses, key=lambda hypothesis: hypothesis.logprob).text
+    return wordless or (quiet and (empty or best.runaway or best.mean_logprob < UNSURE_LOGPROB))

@@ -1,36 +1,38 @@
-"""A frozen CTC layer as the head, with a prefix beam search."""
+"""A CTC layer as the decoder, with a prefix beam search."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from steermoe.models.encoders.base import Alignment, Draft, Encoded
-from steermoe.models.search import Hypothesis
+from steermoe.models.decoders.base import Alignment, Decoder, monotonic, word_tokens
+from steermoe.models.encoders.base import Encoded
+from steermoe.models.prefix_tree import UNBIASED, Match
+from steermoe.models.search import PRUNING, Hypothesis
 
-UNLIKELY = 12.0  # nats behind a frame's best token, past which a token is not tried
 LINGERING = 0.01  # nats a frame, so that the silence before and after a text is not given to its words
 
 Prefix = tuple[int, ...]
 
 
-def prefix_search(logprobs: Tensor, blank: int, beam: int) -> list[tuple[Prefix, float]]:
+def prefix_search(logprobs: Tensor, blank: int, beam: int, bias: Match = UNBIASED) -> list[tuple[Prefix, float]]:
     """The likeliest token sequences of (frames, vocabulary), each summed over its alignments; best first."""
     # For each prefix, the log-probability of its alignments that end in a blank, and in its last token.
     prefixes: dict[Prefix, list[float]] = {(): [0.0, -math.inf]}
-    top = logprobs.topk(min(beam, logprobs.shape[1]))
-    for scores, tokens in zip(top.values.tolist(), top.indices.tolist(), strict=True):
+    matches: dict[Prefix, Match] = {(): bias}
+    likeliest = logprobs.topk(min(beam, logprobs.shape[1])).indices.tolist()
+    for frame, top in zip(logprobs.numpy(), likeliest, strict=True):
         longer: dict[Prefix, list[float]] = defaultdict(lambda: [-math.inf, -math.inf])
-        for score, token in zip(scores, tokens, strict=True):
-            if score < scores[0] - UNLIKELY:
-                break
-            for prefix, (closed, running) in prefixes.items():
+        for prefix, (closed, running) in prefixes.items():
+            for token in dict.fromkeys([*top, *matches[prefix].next_tokens]):
+                if token != top[0] and frame[token] < frame[top[0]] - PRUNING:
+                    continue
                 if token == blank:
                     moves = [(prefix, 0, np.logaddexp(closed, running))]
                 elif prefix[-1:] == (token,):  # a token is said again only across a blank
@@ -39,9 +41,12 @@ def prefix_search(logprobs: Tensor, blank: int, beam: int) -> list[tuple[Prefix,
                     moves = [((*prefix, token), 1, np.logaddexp(closed, running))]
                 for target, side, before in moves:
                     if before > -math.inf:
-                        longer[target][side] = np.logaddexp(longer[target][side], before + score)
-        prefixes = dict(sorted(longer.items(), key=lambda item: -np.logaddexp.reduce(item[1]))[:beam])
-    return [(prefix, float(np.logaddexp.reduce(sides))) for prefix, sides in prefixes.items()]
+                        longer[target][side] = np.logaddexp(longer[target][side], before + frame[token])
+        matches = {prefix: matches.get(prefix) or matches[prefix[:-1]].then(prefix[-1]) for prefix in longer}
+        ranks = {prefix: np.logaddexp.reduce(sides) + matches[prefix].bonus for prefix, sides in longer.items()}
+        prefixes = {prefix: longer[prefix] for prefix in sorted(ranks, key=ranks.__getitem__, reverse=True)[:beam]}
+    found = [(prefix, float(np.logaddexp.reduce(sides))) for prefix, sides in prefixes.items()]
+    return sorted(found, key=lambda pair: -pair[1] - matches[pair[0]].final_bonus)
 
 
 def ctc_costs(logprobs: Tensor, frames: Sequence[int], targets: Sequence[Sequence[int]], blank: int) -> Tensor:
@@ -51,69 +56,60 @@ def ctc_costs(logprobs: Tensor, frames: Sequence[int], targets: Sequence[Sequenc
     return F.ctc_loss(logprobs.transpose(0, 1), flat, *lengths, blank, reduction="none", zero_infinity=True)
 
 
-class CTCHead:
-    languages = ("en",)
-
-    def __init__(self, layer: nn.Module, tokenizer: Any, blank: int) -> None:
-        self.layer, self.tokenizer, self.blank = layer, tokenizer, blank
+class CTCDecoder(Decoder):
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        super().__init__(model, tokenizer)
+        self.blank: int = model.config.pad_token_id
         self._symbols = {symbol for token in tokenizer.get_vocab() if token[0] != "<" for symbol in token}
+        self._unknown = {id for token, id in tokenizer.get_vocab().items() if token[0] == "<"}
 
     def _logprobs(self, encoded: Encoded) -> Tensor:
-        return self.layer(encoded.hidden).float().log_softmax(-1)
+        return self.model.ctc_head(encoded.hidden).float().log_softmax(-1)
 
-    def _tokens(self, text: str) -> list[int]:
+    def tokenize(self, text: str) -> list[int]:
         """Of what the vocabulary can spell, which is usually neither capitals nor punctuation."""
         cased = (symbol if symbol in self._symbols else symbol.lower() for symbol in text.replace("’", "'"))
         plain = "".join(symbol if symbol in self._symbols else " " for symbol in cased)
-        return self.tokenizer.encode(" ".join(plain.split()), add_special_tokens=False)
+        return super().tokenize(" ".join(plain.split()))
 
-    def fits(self, text: str) -> bool:
-        return True
+    def spell(self, tokens: Sequence[int]) -> str:
+        return super().spell([token for token in tokens if token not in self._unknown])
 
-    def targets(self, text: str) -> int:
-        return max(1, len(self._tokens(text)))
-
-    def draft(self, encoded: Encoded, languages: Sequence[Sequence[str]], beam: int) -> list[Draft]:
-        drafts = []
-        for logprobs, frames in zip(self._logprobs(encoded).cpu(), encoded.frames, strict=True):
-            found = prefix_search(logprobs[:frames], self.blank, beam)
-            # CTC scores cover the same frames whatever the words, so all are given one length.
-            length, spell = len(found[0][0]) + 1, self.tokenizer.backend_tokenizer.decode
-            hypotheses = [Hypothesis(spell(list(tokens)).strip(), logprob, length) for tokens, logprob in found]
-            drafts.append(Draft(self.languages[0], hypotheses))
-        return drafts
-
-    def language_logprobs(self, encoded: Encoded, heard: Tensor) -> Tensor:
-        return heard.new_zeros(*heard.shape[:2], 1, dtype=torch.float32)
-
-    def score(
-        self, encoded: Encoded, beams: Sequence[Sequence[str]], languages: Sequence[str]
+    def search(
+        self, encoded: Encoded, languages: Sequence[str | None], beam: int, biases: Sequence[Match] | None = None
     ) -> list[list[Hypothesis]]:
-        found = []
-        for logprobs, frames, beam in zip(self._logprobs(encoded), encoded.frames, beams, strict=True):
-            targets = [self._tokens(text) for text in beam]
-            costs = ctc_costs(logprobs.expand(len(beam), -1, -1), [frames] * len(beam), targets, self.blank)
-            scores = (-costs).masked_fill(costs == 0, -torch.inf).tolist()
-            found.append(
-                [Hypothesis(text, score, len(targets[0]) + 1) for text, score in zip(beam, scores, strict=True)]
-            )
-        return found
+        clips = zip(self._logprobs(encoded).cpu(), encoded.frames, biases or [UNBIASED] * len(languages), strict=True)
+        return [
+            [
+                Hypothesis(self.spell(tokens), logprob, len(tokens) + 1, per_token=False)
+                for tokens, logprob in prefix_search(logprobs[:frames].detach(), self.blank, beam, bias)
+            ]
+            for logprobs, frames, bias in clips
+        ]
 
-    def align(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str]) -> list[Alignment]:
+    def score(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> Tensor:
+        costs, _ = self.loss(encoded, texts, languages, None)
+        return (-costs).masked_fill(costs == 0, -torch.inf)
+
+    def align(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> list[Alignment]:
         """A token lasts from its peak through the blanks that follow."""
         found = []
-        for text, logprobs in zip(texts, self._logprobs(encoded), strict=True):
-            words = [(word.start(), token) for word in re.finditer(r"\S+", text) for token in self._tokens(word[0])]
-            own = logprobs[:, [self.blank, *(token for _, token in words), self.blank]].T
-            own[1:-1] = own[1:-1].logaddexp(own[0] - LINGERING)
-            found.append(Alignment([start for start, _ in words], own))
+        for text, logprobs, frames in zip(texts, self._logprobs(encoded), encoded.frames, strict=True):
+            tokens, offsets = word_tokens(self, text)
+            own = logprobs[:frames, [self.blank, *tokens, self.blank]].T
+            starts = monotonic(torch.cat([own[:1], own[1:-1].logaddexp(own[0] - LINGERING), own[-1:]]))[1:]
+            peaks = [
+                row[min(start, frames - 1) : max(end, start + 1)].max().item()
+                for row, (start, end) in zip(own[1:-1], pairwise(starts), strict=True)
+            ]
+            found.append(Alignment(offsets, starts, peaks))
         return found
 
-    def costs(
+    def loss(
         self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None], stock: Encoded | None
     ) -> tuple[Tensor, Tensor | None]:
         logprobs = self._logprobs(encoded)
-        costs = ctc_costs(logprobs, encoded.frames, [self._tokens(text) for text in texts], self.blank)
+        costs = ctc_costs(logprobs, encoded.frames, [*map(self.tokenize, texts)], self.blank)
         if stock is None:
             return costs, None
         with torch.no_grad():

@@ -1,6 +1,6 @@
-"""The seam for speech encoders: all that steering, training and decoding know of one."""
+"""The interface of a speech encoder: all that steering, training and decoding know of one."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -9,19 +9,18 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from steermoe.audio.reading import Waveform
-from steermoe.models.search import Hypothesis
 
 Steer = Callable[[int, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """A batch of clips after the last encoder layer, before the final norm."""
+    """A batch of clips between two encoder layers, or after the last and before the final norm."""
 
     hidden: Tensor  # (batch, frames, width)
     frames: list[int]  # how many of them each clip fills
     seconds: list[float]  # of each clip, without padding
-    memo: dict[str, Any] = field(default_factory=dict)  # what the head has made of it already
+    memo: dict[str, Any] = field(default_factory=dict)  # what the decoder has made of it already
 
     @property
     def mask(self) -> Tensor:
@@ -45,77 +44,35 @@ def length_mask(lengths: Sequence[int], padded: Tensor) -> Tensor:
     return positions < torch.tensor(lengths, device=padded.device)[:, None]
 
 
-@dataclass(frozen=True)
-class Draft:
-    """The head's reading of one clip: its hypotheses, best first."""
-
-    language: str
-    hypotheses: list[Hypothesis]
-
-
-@dataclass(frozen=True)
-class Forced:
-    """Predictions under teacher forcing, at the target positions of a whole batch."""
-
-    logits: Tensor  # (targets, vocabulary)
-    targets: Tensor  # (targets,)
-    rows: Tensor  # (targets,) the text that each belongs to
-    hidden: Tensor  # (targets, width) before the output layer
-
-
-@dataclass(frozen=True)
-class Alignment:
-    starts: list[int]  # of each token, in characters of the text
-    affinity: Tensor  # (1 + tokens + 1, frames), with a row for what comes before the text, and for what follows
-
-
-class Head(Protocol):
-    """An encoder's own frozen reader."""
-
-    @property
-    def languages(self) -> Collection[str]: ...
-
-    def fits(self, text: str) -> bool:
-        """Whether the head can write this much in one clip."""
-
-    def targets(self, text: str) -> int:
-        """How many predictions `text` takes."""
-
-    def draft(self, encoded: Encoded, languages: Sequence[Sequence[str]], beam: int) -> list[Draft]:
-        """Transcribe each clip in the likeliest of its `languages` (empty: any)."""
-
-    def language_logprobs(self, encoded: Encoded, heard: Tensor) -> Tensor:
-        """(batch, parts, languages), for each part of a clip that the mask `heard` (batch, parts, frames) leaves."""
-
-    def score(
-        self, encoded: Encoded, beams: Sequence[Sequence[str]], languages: Sequence[str]
-    ) -> list[list[Hypothesis]]:
-        """Each clip's texts as if the draft had found them."""
-
-    def align(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str]) -> list[Alignment]:
-        """Where in its clip each token of each text is likely to be."""
-
-    def costs(
-        self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None], stock: Encoded | None
-    ) -> tuple[Tensor, Tensor | None]:
-        """The terms of the cost of `texts`, and of the divergence from what the head predicts from `stock`."""
-
-
 class Encoder(Protocol):
     """A frozen speech encoder whose layers can be steered."""
 
-    model: Any  # of transformers
+    model: Any  # of transformers, with its decoder if it has one
     blocks: nn.ModuleList  # the layers
     width: int
     frame_rate: float  # frames a second
     stock_tail: float  # seconds of silence that it was published with after each clip
     window: float  # the longest clip, in seconds
+    cpu_batch: (
+        float  # seconds of padded clips that a CPU takes at once: more wastes work on padding, or leaves its cache
+    )
+    takes_int8: bool  # its linear layers, and its decoder's, may be quantised
 
-    @property
-    def head(self) -> Head | None: ...
+    def embed(self, clips: Sequence[Waveform], tail: float) -> Encoded:
+        """The first layer's input, for each clip and `tail` seconds of silence, as far as the window has room."""
 
-    def encode(self, clips: Sequence[Waveform], tail: float, steer: Steer | None) -> Encoded:
-        """Encode each clip with `tail` seconds of silence after it, as far as the window has room."""
+    def run(self, encoded: Encoded, layers: range, steer: Steer | None) -> Encoded:
+        """Through these layers, with `steer` after each. It is told the layer's place among them."""
 
     def norm(self, hidden: Tensor) -> Tensor:
         """The final norm."""
+
+
+def run_layers(blocks: nn.ModuleList, layers: range, steer: Steer | None, hidden: Tensor, **inputs: Any) -> Tensor:
+    """`inputs` go to every layer."""
+    for place, index in enumerate(layers):
+        output = blocks[index](hidden, **inputs)
+        hidden = output if torch.is_tensor(output) else output[0]
+        if steer is not None:
+            hidden = steer(place, hidden)
+    return hidden

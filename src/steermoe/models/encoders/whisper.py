@@ -9,15 +9,13 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
-from transformers import AttentionInterface, AutoModelForSpeechSeq2Seq, AutoTokenizer
+from transformers import AttentionInterface, AutoModelForSpeechSeq2Seq
 from transformers.audio_utils import mel_filter_bank
 
 from steermoe.audio.reading import SAMPLE_RATE, Waveform
 from steermoe.models.config import Base
-from steermoe.models.decoders.attention import WhisperHead
-from steermoe.models.encoders.base import Encoded, Steer, length_mask
-from steermoe.models.hub import frozen, pretrained
+from steermoe.models.encoders.base import Encoded, Steer, run_layers
+from steermoe.models.hub import frozen
 from steermoe.runtime.kernels import attend
 from steermoe.runtime.placement import Placement
 
@@ -37,9 +35,11 @@ AttentionInterface.register("steermoe", _attention)
 
 
 class WhisperEncoder:
+    cpu_batch = 0.0  # one clip at a time
+    takes_int8 = True
+
     def __init__(self, base: Base, placement: Placement) -> None:
         self.model = frozen(AutoModelForSpeechSeq2Seq, base, placement, as_stored=placement.int8)
-        self.head = WhisperHead(self.model, pretrained(AutoTokenizer, base))
         config = self.model.config
         self.width: int = config.d_model
         self.blocks = self.model.model.encoder.layers
@@ -61,20 +61,9 @@ class WhisperEncoder:
         mel = (self._filters @ power.contiguous()).clamp(min=1e-10).log10()
         return (mel.maximum(mel.amax((1, 2), keepdim=True) - 8) + 4) / 4
 
-    def encode(self, clips: Sequence[Waveform], tail: float, steer: Steer | None) -> Encoded:
-        most = self.model.config.max_source_positions
-        frames = [min(most, math.ceil((len(clip) + tail * SAMPLE_RATE) / FRAME)) for clip in clips]
-        # A CPU is quickest on what fits its cache, and a GPU on one large batch.
-        groups = [[index] for index in range(len(clips))] if self.model.device.type == "cpu" else [range(len(clips))]
-        hidden = [
-            row
-            for group in groups
-            for row in self._encode([clips[index] for index in group], [frames[index] for index in group], steer)
-        ]
-        return Encoded(pad_sequence(hidden, batch_first=True), frames, [len(clip) / SAMPLE_RATE for clip in clips])
-
-    def _encode(self, clips: Sequence[Waveform], frames: list[int], steer: Steer | None) -> Tensor:
+    def embed(self, clips: Sequence[Waveform], tail: float) -> Encoded:
         encoder, most = self.model.model.encoder, self.model.config.max_source_positions
+        frames = [min(most, math.ceil((len(clip) + tail * SAMPLE_RATE) / FRAME)) for clip in clips]
         # Past its end every clip meets real silence, alone as in a batch, so the convolutions need no mask.
         # Whole seconds keep the number of FFT and convolution plans small.
         padded = min(most, math.ceil((max(frames) + REACH) / FRAME_RATE) * FRAME_RATE)
@@ -84,12 +73,12 @@ class WhisperEncoder:
         mel = self.log_mel(torch.from_numpy(samples).to(self.model.device)).to(self.model.dtype)
         hidden = F.gelu(encoder.conv2(F.gelu(encoder.conv1(mel)))).transpose(1, 2)[:, : max(frames)]
         hidden = hidden.contiguous() + encoder.embed_positions.weight[: max(frames)]
-        mask = length_mask(frames, hidden)[:, None, None] if min(frames) < max(frames) else None
-        for index, layer in enumerate(self.blocks):
-            hidden = layer(hidden, mask)
-            if steer is not None:
-                hidden = steer(index, hidden)
-        return hidden
+        return Encoded(hidden, frames, [len(clip) / SAMPLE_RATE for clip in clips])
+
+    def run(self, encoded: Encoded, layers: range, steer: Steer | None) -> Encoded:
+        mask = encoded.mask[:, None, None] if min(encoded.frames) < max(encoded.frames) else None
+        hidden = run_layers(self.blocks, layers, steer, encoded.hidden, attention_mask=mask)
+        return Encoded(hidden, encoded.frames, encoded.seconds)
 
     def norm(self, hidden: Tensor) -> Tensor:
         return self.model.model.encoder.layer_norm(hidden)

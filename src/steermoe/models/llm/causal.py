@@ -16,12 +16,13 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import Cache, GradientCheckpointingLayer
 from transformers.cache_utils import DynamicLayer
 
-from steermoe.models.encoders.base import Forced, length_mask
+from steermoe.models.encoders.base import length_mask
 from steermoe.models.llm.cross_attention import CrossAttention
 from steermoe.models.llm.prompts import Chat, Prompt
 from steermoe.models.llm.tree import Tree, tree_mask
 from steermoe.models.lora import LoRA
-from steermoe.models.search import Beam, Hypothesis, Sampling, finish, searching
+from steermoe.models.prefix_tree import Match
+from steermoe.models.search import Beam, Forced, Hypothesis, Rules, Sampling, finish, searching
 
 
 def _unstrided(_: nn.Module, hidden: tuple[Tensor]) -> Tensor:
@@ -81,6 +82,13 @@ class LLM:
         cache.reorder_cache(torch.zeros(len(prompts), dtype=torch.long, device=self.model.device))
         return [replace(prompt, before=[]) for prompt in prompts], cache
 
+    def tokenize(self, text: str) -> list[int]:
+        """As it follows other words."""
+        return self.chat.tokens(" " + text)
+
+    def spell(self, tokens: Sequence[int]) -> str:
+        return self.chat.tokenizer.decode(list(tokens), skip_special_tokens=True).strip()
+
     def embed(self, texts: Sequence[list[int]]) -> Sequence[Tensor]:
         """One (tokens, width) tensor a text."""
         flat = torch.tensor([token for text in texts for token in text], dtype=torch.long, device=self.model.device)
@@ -134,10 +142,15 @@ class LLM:
         return [list(islice(scores, len(beam))) for beam in beams]
 
     def write(
-        self, prompts: Sequence[Prompt], budgets: Sequence[int], beam: int = 1, stop_loops: bool = True
+        self,
+        prompts: Sequence[Prompt],
+        budgets: Sequence[int],
+        beam: int = 1,
+        stop_loops: bool = True,
+        biases: Sequence[Match] | None = None,
     ) -> list[Hypothesis]:
         """The best continuation of each prompt. It never samples, whatever the LLM's generation config says."""
-        return [found[0] for found in finish(self.writing(prompts, budgets, beam, stop_loops))]
+        return [found[0] for found in finish(self.writing(prompts, budgets, beam, stop_loops, biases=biases))]
 
     def writing(
         self,
@@ -146,6 +159,7 @@ class LLM:
         beam: int,
         stop_loops: bool,
         sampling: Sampling | None = None,
+        biases: Sequence[Match] | None = None,
     ) -> Iterator[list[Beam]]:
         """The searches after each token."""
         prompts, cache = self._skip_opening(prompts)
@@ -172,8 +186,5 @@ class LLM:
             mask = F.pad(mask[parents], (0, 1), value=1)
             return read(1, input_ids=tokens[:, None])
 
-        def spell(tokens: Sequence[int]) -> str:
-            return self.chat.tokenizer.decode(list(tokens), skip_special_tokens=True).strip()
-
         first = read(inputs.shape[1], inputs_embeds=inputs)
-        return searching(first, step, budgets, beam, self.stops, spell, stop_loops)
+        return searching(first, step, Rules(beam, self.stops, self.spell, stop_loops), budgets, biases)

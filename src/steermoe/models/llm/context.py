@@ -8,6 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from steermoe.models.config import Architecture
 from steermoe.models.llm import cross_attention as attention
 from steermoe.models.llm.causal import LLM
 from steermoe.models.llm.cross_attention import Memory
@@ -26,9 +27,8 @@ class Neighbour:
     text: str
     speaker: str | None = None
     id: str | None = None  # of the turn that it was heard in; None for text that was given
-    confidence: float = 1.0
     audio: Tensor | None = field(default=None, compare=False)  # its audio tokens, for where there is no text
-    languages: Mapping[str, float] = field(default_factory=dict, compare=False)  # the probability of each
+    languages: Mapping[str, float] = field(default_factory=dict, compare=False)  # its scores, by its own sound
 
 
 def is_filler(text: str) -> bool:
@@ -56,11 +56,23 @@ class Context:
     def turns(self) -> tuple[Neighbour, ...]:
         return self.past + self.future
 
-    def within(self, sides: Sides) -> Self:
-        """The nearest turns on those sides, less any fillers."""
-        past = _nearest(self.past, PAST_TURNS, backwards=True) if sides != "none" else ()
-        future = _nearest(self.future, FUTURE_TURNS, backwards=False) if sides == "both" else ()
-        return replace(self, past=past, future=future)
+    def on(self, sides: Sides) -> Self:
+        """With the turns of those sides alone."""
+        return replace(self, past=self.past if sides != "none" else (), future=self.future if sides == "both" else ())
+
+    def readable(self) -> Self:
+        """What the LLM gets: the nearest turns' words, less any fillers."""
+        past = _nearest(self.past, PAST_TURNS, backwards=True)
+        return replace(self, past=past, future=_nearest(self.future, FUTURE_TURNS, backwards=False))
+
+
+def transcription_prompt(
+    llm: LLM, shape: Architecture, audio: Tensor | None, context: Context, language: str | None, prompted: bool = False
+) -> Prompt:
+    """What the LLM reads before a transcript. Cross-attention takes the context, unless it is to be `prompted`."""
+    if shape.attention and not prompted:
+        return by_attention(llm, shape.instruction, audio, context, hears=shape.attention.audio > 0)
+    return in_prompt(llm, shape.instruction, audio, context, language)
 
 
 def in_prompt(llm: LLM, instruction: str, audio: Tensor | None, context: Context, language: str | None) -> Prompt:
@@ -68,20 +80,20 @@ def in_prompt(llm: LLM, instruction: str, audio: Tensor | None, context: Context
     wording, space = WORDINGS.get(language or "en", WORDINGS["en"]), "" if language in UNSPACED else " "
     past, future = ([turn for turn in side if turn.text] for side in (context.past, context.future))
 
-    def leads(turns: Sequence[Neighbour]) -> list[str]:
+    def separators(turns: Sequence[Neighbour]) -> list[str]:
         """What stands before each turn: a new line where the speaker changes."""
         return ["", *("\n" if last.speaker != turn.speaker else space for last, turn in pairwise(turns))]
 
     def joined(turns: Sequence[Neighbour]) -> str:
-        return "".join(lead + turn.text for lead, turn in zip(leads(turns), turns, strict=False))
+        return "".join(gap + turn.text for gap, turn in zip(separators(turns), turns, strict=False))
 
     parts = (wording.keywords, ", ".join(context.keywords)), (wording.future, joined(future))
     lines = [f"{label} {text}" for label, text in parts if text]
     prompt = llm.chat.around("\n".join([*lines, wording.transcribe]) if lines or past else instruction, audio)
     if not past:
         return prompt
-    lead = leads([past[-1], Neighbour("", context.speaker)])[1]
-    return replace(prompt, after=prompt.after + llm.chat.tokens(joined(past)), lead=lead)
+    separator = separators([past[-1], Neighbour("", context.speaker)])[1]
+    return replace(prompt, after=prompt.after + llm.chat.tokens(joined(past)), separator=separator)
 
 
 def by_attention(llm: LLM, instruction: str, audio: Tensor | None, context: Context, hears: bool) -> Prompt:

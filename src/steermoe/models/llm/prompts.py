@@ -22,7 +22,7 @@ class Prompt:
     after: list[int]
     heard: bool = False  # it is about a clip; any other prompt meets the stock LLM
     memory: Memory | None = None  # context for cross-attention
-    lead: str | None = None  # where the reply has been begun: what stands between that and its rest
+    separator: str | None = None  # where the reply has been begun: what stands between that and its rest
     replied: int = 0  # tokens at the end of `after` that are already part of the reply
 
     def __len__(self) -> int:

@@ -1,0 +1,128 @@
+"""The first pass: each turn is searched on its own, in the language that was chosen for it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import repeat
+from typing import TypeVar
+
+from torch import Tensor
+
+from steermoe.decoding.languages import Choice, Identified, choose_languages, identify, identify_whole, stock_languages
+from steermoe.decoding.nbest import NBest
+from steermoe.decoding.neighbours import InContext
+from steermoe.decoding.turns import Turn, batch_seconds, turn_size
+from steermoe.models.encoders.base import Encoded
+from steermoe.models.llm.context import Context, Neighbour, transcription_prompt
+from steermoe.models.llm.prompts import Prompt
+from steermoe.models.model import SteerMoE
+from steermoe.models.prefix_tree import UNBIASED, Match
+from steermoe.models.search import Hypothesis, token_budget
+from steermoe.options import DecodeOptions
+from steermoe.runtime.batching import map_batched, map_grouped
+
+R = TypeVar("R")
+
+WRITING_TOKENS = 4096  # of prompts, in a batch
+
+
+@dataclass(frozen=True)
+class FirstPass:
+    """A turn after its first pass, with what the second needs so that the encoder is not run again."""
+
+    source: InContext[Identified]  # what its language was chosen from
+    model: SteerMoE  # that searched it: the session's own, or that one's fallback
+    language: str | None
+    encoded: Encoded
+    nbest: NBest
+    audio: Tensor | None = None  # its audio tokens, if the LLM hears
+
+    @property
+    def turn(self) -> Turn:
+        return self.source.item.turn
+
+    def as_neighbour(self) -> Neighbour:
+        best, turn = self.nbest.best, self.source.item.as_neighbour()
+        return replace(turn, text="" if best.runaway else best.text, audio=self.audio if best.text else None)
+
+
+def first_pass(model: SteerMoE, turns: Sequence[InContext[Identified]], options: DecodeOptions) -> list[FirstPass]:
+    return search(turns, choose_languages(model, turns), options)
+
+
+def search(
+    turns: Sequence[InContext[Identified]], choices: Sequence[Choice], options: DecodeOptions
+) -> list[FirstPass]:
+    def work(model: SteerMoE, batch: list[int]) -> list[FirstPass]:
+        languages = [choices[index].language for index in batch]
+        encoded = model.encoder.upper(Encoded.join([choices[index].lower for index in batch]), languages)
+        audio: Sequence[Tensor | None] = model.projector(encoded) if model.config.llm_hears else [None] * len(batch)
+        if options.decode == "llm":
+            shape = model.config.architecture
+            prompts = [transcription_prompt(model.fast_llm, shape, tokens, Context(), None) for tokens in audio]
+            found = [[best] for best in write(model, [turns[i].item.turn for i in batch], prompts, options.beam)]
+        else:
+            found = model.decoder.search(encoded, languages, options.beam)
+        sources = [turns[index] for index in batch]
+        return [*map(FirstPass, sources, repeat(model), languages, encoded.split(), map(NBest.of, found), audio)]
+
+    return by_model(work, [choice.model for choice in choices], [turn.item.turn for turn in turns])
+
+
+def by_model(
+    work: Callable[[SteerMoE, list[int]], Sequence[R]],
+    models: Sequence[SteerMoE],
+    turns: Sequence[Turn],
+    share: float = 1.0,
+) -> list[R]:
+    """`work` gets the indices of turns that have one model, up to this `share` of a batch at a time."""
+
+    def batched(model: SteerMoE, own: list[int]) -> list[R]:
+        sizes = [turn_size(model.encoder, turns[index]) for index in own]
+        return map_batched(lambda batch: work(model, batch), own, sizes, share * batch_seconds(model.placement))
+
+    return map_grouped(batched, range(len(turns)), models)
+
+
+def write(
+    model: SteerMoE, turns: Sequence[Turn], prompts: Sequence[Prompt], beam: int, biases: Sequence[Match] | None = None
+) -> list[Hypothesis]:
+    """The LLM's own transcripts, from prompts with audio tokens."""
+
+    def work(batch: list[int]) -> list[Hypothesis]:
+        budgets, own = (
+            [token_budget(turns[i].seconds) for i in batch],
+            [biases[i] if biases else UNBIASED for i in batch],
+        )
+        return model.fast_llm.write([prompts[i] for i in batch], budgets, beam, biases=own)
+
+    return map_batched(work, range(len(turns)), [*map(len, prompts)], WRITING_TOKENS * model.placement.batch_scale)
+
+
+def with_listed_heard(model: SteerMoE, turns: Sequence[Turn], options: DecodeOptions) -> list[Turn]:
+    """Where a turn lists its neighbours as audio, their first passes take their places."""
+    parts = identify(model, [clip for turn in turns for clip in turn.clips[1:]])
+    passes = iter(first_pass(model, [InContext(part, Context()) for own in parts for part in own], options))
+    heard = iter([[next(passes).as_neighbour() for _ in own] for own in parts])
+
+    def side(listed: Sequence[Neighbour | Turn]) -> list[Neighbour]:
+        return [neighbour for entry in listed for neighbour in (next(heard) if isinstance(entry, Turn) else [entry])]
+
+    return [replace(turn, listed=tuple(map(side, turn.listed))) if turn.listed else turn for turn in turns]
+
+
+def transcribe_alone(
+    model: SteerMoE, turns: Sequence[Turn], beam: int, stock: bool = False
+) -> list[tuple[str | None, list[Hypothesis]]]:
+    """One batch of whole turns, without context: each one's language and hypotheses. `stock` leaves steering out."""
+
+    def work(own: SteerMoE, batch: list[tuple[Turn, Choice]]) -> list[tuple[str | None, list[Hypothesis]]]:
+        languages = [choice.language for _, choice in batch]
+        if stock:
+            encoded = own.encoder.encode_stock([turn.samples for turn, _ in batch])
+            languages = stock_languages(own.decoder, encoded, [turn for turn, _ in batch]) or languages
+        else:
+            encoded = own.encoder.upper(Encoded.join([choice.lower for _, choice in batch]), languages)
+        return list(zip(languages, own.decoder.search(encoded, languages, beam), strict=True))
+
+    choices = choose_languages(model, [InContext(found, Context()) for found in identify_whole(model, turns)])
+    return map_grouped(work, list(zip(turns, choices, strict=True)), [choice.model for choice in choices])

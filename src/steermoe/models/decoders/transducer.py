@@ -1,0 +1,126 @@
+"""Parakeet's token-and-duration transducer (TDT) as the decoder. It cannot be told a language; steering does that."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.checkpoint import checkpoint
+
+from steermoe.models.decoders.base import Alignment, Decoder, word_tokens
+from steermoe.models.decoders.lattice import Posteriors, forward_backward
+from steermoe.models.decoders.transducer_search import TransducerSearch, joint
+from steermoe.models.encoders.base import Encoded, length_mask
+from steermoe.models.prefix_tree import UNBIASED, Match
+from steermoe.models.search import Hypothesis
+
+# From the card of nvidia/parakeet-tdt-0.6b-v3; its config does not list them. Earlier releases know English alone.
+EUROPEAN = tuple("bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk".split())  # noqa: SIM905
+UNKNOWN = "<unk>"
+NODES_AT_ONCE = {"cpu": 2**10, "cuda": 2**15}  # of a lattice; all its logits together would take gigabytes
+# Letters that the vocabulary of v3 lacks. It writes its unknown token for them, so they need the language.
+UNSPELT_LETTERS = {"el": "ς", "ro": "ț"}
+_PLAIN_SIGNS = str.maketrans("’‘;–—", "'',  ")
+
+
+class TransducerDecoder(Decoder):
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        super().__init__(model, tokenizer)
+        self.blank: int = model.config.blank_token_id
+        self.durations: list[int] = list(model.config.durations)
+        vocabulary = tokenizer.get_vocab()
+        self.languages = EUROPEAN if "я" in vocabulary else ("en",)
+        self._symbols = {symbol for token in vocabulary if token[0] != "<" for symbol in token}
+        self._controls = {id for token, id in vocabulary.items() if re.fullmatch(r"<.+>", token) and token != UNKNOWN}
+
+    def tokenize(self, text: str) -> list[int]:
+        """Signs that the vocabulary lacks, such as quotation marks, are left out. Such letters are unknown tokens."""
+        kept = (s for s in text.translate(_PLAIN_SIGNS) if s in self._symbols or s.isspace() or s.isalpha())
+        return super().tokenize(" ".join("".join(kept).split()))
+
+    def spell(self, tokens: Sequence[int], language: str | None = None) -> str:
+        text = super().spell([token for token in tokens if token not in self._controls])
+        text = re.sub(rf"(?<=\w){UNKNOWN}|{UNKNOWN}(?=\w)", UNSPELT_LETTERS.get(language or "", ""), text)
+        return " ".join(text.replace(UNKNOWN, "").split())
+
+    def search(
+        self, encoded: Encoded, languages: Sequence[str | None], beam: int, biases: Sequence[Match] | None = None
+    ) -> list[list[Hypothesis]]:
+        projected = self.model.encoder_projector(encoded.hidden)
+        found = TransducerSearch(self.model, beam)(projected, encoded.frames, biases or [UNBIASED] * len(languages))
+        return [
+            [Hypothesis(self.spell(p.tokens, language), p.logprob, len(p.tokens) + 1, per_token=False) for p in paths]
+            for paths, language in zip(found, languages, strict=True)
+        ]
+
+    def _predictions(self, texts: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
+        """After each number of a text's tokens: the prediction network's output, and the token that comes next."""
+        rows = [torch.tensor([self.blank, *tokens, self.blank]) for tokens in texts]
+        tokens = pad_sequence(rows, batch_first=True, padding_value=self.blank).to(self.model.device)
+        with torch.no_grad():
+            return self.model.decoder(tokens[:, :-1]).float(), tokens[:, 1:]
+
+    def _node_logprobs(self, heard: Tensor, predicted: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        """Those of the tokens and of the durations, at `nodes`: (3, count) clips, frames and tokens written."""
+        clips, frames, written = nodes
+        inputs = heard.flatten(0, 1).index_select(0, clips * heard.shape[1] + frames), predicted[clips, written]
+        tokens, durations = joint(self.model, *inputs).split([self.model.config.vocab_size, len(self.durations)], 1)
+        return tokens.log_softmax(-1), durations.log_softmax(-1)
+
+    def _lattice(self, encoded: Encoded, texts: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor, Posteriors]:
+        """The log-probabilities of the arcs that write a blank and the next token, and their posteriors."""
+        heard = self.model.encoder_projector(encoded.hidden).float()
+        predicted, following = self._predictions(texts)
+        real = encoded.mask[:, :, None] & length_mask([len(tokens) + 1 for tokens in texts], predicted)[:, None]
+
+        def arcs(heard: Tensor, nodes: Tensor) -> Tensor:
+            tokens, durations = self._node_logprobs(heard, predicted, nodes)
+            wanted = F.pad(following[nodes[0], nodes[2], None], (1, 0), value=self.blank)
+            return tokens.gather(1, wanted)[..., None] + durations[:, None]
+
+        chunks = real.nonzero().T.split(NODES_AT_ONCE.get(heard.device.type, NODES_AT_ONCE["cpu"]), 1)
+        found = torch.cat([checkpoint(arcs, heard, nodes, use_reentrant=False) for nodes in chunks])
+        blanks, labels = found.new_zeros(*real.shape, *found.shape[1:]).index_put((real,), found).unbind(3)
+        lengths = (torch.tensor(own, device=heard.device) for own in (encoded.frames, [*map(len, texts)]))
+        return blanks, labels, forward_backward(blanks, labels, self.durations, *lengths)
+
+    def score(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> Tensor:
+        blanks, labels, posteriors = self._lattice(encoded, [*map(self.tokenize, texts)])
+        # The gradient of the log-probability by an arc's is that arc's posterior.
+        expected = (posteriors.blanks * blanks + posteriors.labels * labels).sum((1, 2, 3))
+        return posteriors.logprob + (expected - expected.detach())
+
+    def align(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> list[Alignment]:
+        """A token starts at the median of the frames at which alignments write it."""
+        spelt = [word_tokens(self, text) for text in texts]
+        _, labels, posteriors = self._lattice(encoded, [tokens for tokens, _ in spelt])
+        written = posteriors.labels.sum(3)  # (clips, frames, tokens)
+        starts = (written.cumsum(1) < 0.5).sum(1).tolist()
+        logprobs = (written * labels.logsumexp(3).clamp(max=0).exp()).sum(1).log().tolist()
+        found = []
+        for (tokens, offsets), frames, own in zip(spelt, starts, logprobs, strict=True):
+            frames = frames[: len(tokens)]
+            end = frames[-1] + self.durations[-1] if frames else 0
+            found.append(Alignment(offsets, [*frames, end], own[: len(tokens)]))
+        return found
+
+    def loss(
+        self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None], stock: Encoded | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The divergence is taken at the nodes that most of the stock encoder's alignments pass through."""
+        costs = -self.score(encoded, texts, languages)
+        if stock is None:
+            return costs, None
+        tokens = [*map(self.tokenize, texts)]
+        predicted, _ = self._predictions(tokens)
+        with torch.no_grad():
+            posteriors = self._lattice(stock, tokens)[2]
+            nodes = ((posteriors.blanks + posteriors.labels).sum(3) > 0.5).nonzero().T
+        ours, theirs = (
+            torch.cat(self._node_logprobs(self.model.encoder_projector(side.hidden).float(), predicted, nodes), 1)
+            for side in (encoded, stock)
+        )
+        return costs, F.kl_div(ours, theirs.detach(), reduction="none", log_target=True).sum(1)

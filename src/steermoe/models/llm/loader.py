@@ -1,0 +1,57 @@
+"""Loading the LLM on first use, so that a draft never pays for it."""
+
+from functools import cached_property
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from steermoe.errors import SteerMoEError
+from steermoe.models.config import Architecture, Base
+from steermoe.models.hub import frozen, pretrained
+from steermoe.models.llm.causal import LLM
+from steermoe.models.llm.cross_attention import CrossAttention
+from steermoe.runtime.int8 import quantize
+from steermoe.runtime.placement import Placement
+
+
+class LLMLoader:
+    def __init__(self, shape: Architecture, placement: Placement) -> None:
+        self.shape, self.placement = shape, placement
+        self.attention: CrossAttention | None = None
+
+    @property
+    def _base(self) -> Base:
+        if self.shape.llm is None:
+            raise SteerMoEError(f"{self.shape.encoder.id}: has no LLM, so it only transcribes")
+        return self.shape.llm
+
+    @cached_property
+    def width(self) -> int:
+        return pretrained(AutoConfig, self._base).get_text_config().hidden_size
+
+    @cached_property
+    def exact(self) -> LLM:
+        return self._load()
+
+    @cached_property
+    def fast(self) -> LLM:
+        if not self.placement.int8 or self.shape.llm_lora:
+            return self.exact
+        llm = self._load()
+        quantize(llm.model, self.placement.dtype)
+        if self.placement.dtype == torch.bfloat16:
+            llm.model.set_attn_implementation("eager")  # for the reason in runtime/kernels.py
+        try:
+            llm.model(torch.tensor([[llm.chat.end]]), use_cache=False)
+        except AttributeError:  # such as Mamba, which reads its layers' weights instead of calling them
+            return self.exact
+        return llm
+
+    def is_same_as(self, other: "LLMLoader") -> bool:
+        """Whether two models can share one LLM: it is the same, and neither has trained parts inside it."""
+        shapes = self.shape, other.shape
+        return self.shape.llm == other.shape.llm and not any(shape.attention or shape.llm_lora for shape in shapes)
+
+    def _load(self) -> LLM:
+        model = frozen(AutoModelForCausalLM, self._base, self.placement)
+        return LLM(model, pretrained(AutoTokenizer, self._base), self.attention)

@@ -1,0 +1,132 @@
+"""A loaded model: a steered encoder, its decoder, an LLM, and the aligner that joins them."""
+
+import copy
+import logging
+import threading
+from collections.abc import Callable
+from functools import cached_property, partial
+
+import torch
+from torch.utils.checkpoint import checkpoint
+from transformers import AutoConfig, AutoTokenizer
+
+from steermoe.errors import SteerMoEError
+from steermoe.models.aligner import Aligner, LanguageSteering, Steering, projection
+from steermoe.models.config import ModelConfig
+from steermoe.models.decoders import DECODERS
+from steermoe.models.decoders.base import Decoder
+from steermoe.models.encoders import ENCODERS
+from steermoe.models.hub import pretrained
+from steermoe.models.language_id import OTHER, LanguageIdentifier
+from steermoe.models.llm.causal import LLM
+from steermoe.models.llm.cross_attention import CrossAttention
+from steermoe.models.llm.loader import LLMLoader
+from steermoe.models.lora import LoRA
+from steermoe.models.projector import Projector
+from steermoe.models.steered import SteeredEncoder
+from steermoe.runtime.int8 import quantize
+from steermoe.runtime.placement import Placement
+
+log = logging.getLogger(__name__)
+
+
+class SteerMoE:
+    """It only holds the parts. `load` opens another model by its name, for the languages that this one lacks."""
+
+    def __init__(self, config: ModelConfig, placement: Placement, load: "Callable[[str, Placement], SteerMoE]") -> None:
+        self.config, self.placement, self._load = config, placement, load
+        # Threads take turns, a batch at a time: a pass puts hooks on the LLM, and parts are loaded on first use.
+        self.lock = threading.RLock()
+        shape = config.architecture
+        kind = pretrained(AutoConfig, shape.encoder).model_type
+        if kind not in ENCODERS:
+            raise SteerMoEError(f"{shape.encoder.id}: a {kind} model; encoders can be {', '.join(ENCODERS)}")
+        base = ENCODERS[kind](shape.encoder, placement)
+        self._decoder = (
+            DECODERS[kind](base.model, pretrained(AutoTokenizer, shape.encoder)) if kind in DECODERS else None
+        )
+        self.aligner = aligner = Aligner()
+        self.llms = LLMLoader(shape, placement)
+        layers = len(base.blocks) - (shape.language_layer or 0)
+        if shape.language_layer is not None:
+            if layers < 1 or not self.has_decoder:
+                raise SteerMoEError(f"{shape.encoder.id}: language_layer needs a decoder, and layers above it to steer")
+            aligner.steering = LanguageSteering(layers, shape.experts, base.width, self.decoder.languages)
+        elif shape.experts:
+            aligner.steering = Steering(layers, shape.experts, base.width)
+        if shape.llm:
+            aligner.projection = projection(base.width, self.llms.width, shape.rank)
+        if shape.lora:
+            aligner.lora = LoRA(base.blocks, shape.lora)
+        if shape.attention:
+            aligner.attention = self.llms.attention = CrossAttention(shape.attention, self.llms.width)
+        if shape.llm_lora:
+            aligner.llm_lora = self.llm.lora = LoRA(self.llm.layers, shape.llm_lora)
+        if config.kept_tail is not None:
+            aligner.kept = copy.deepcopy(aligner.steering)
+        if placement.int8 and base.takes_int8:
+            quantize(base.model, placement.dtype)
+        aligner.to(placement.device)
+        self.encoder = SteeredEncoder(base, aligner, shape)
+        self.projector = Projector(aligner.projection, base.norm, shape)
+        classes = (
+            self.decoder.languages if self._decoder and self._decoder.scores_languages else (*config.languages, OTHER)
+        )
+        self.identifier = LanguageIdentifier(classes, len(config.languages), base.width).to(placement.device)
+
+    @property
+    def has_decoder(self) -> bool:
+        return self._decoder is not None
+
+    @property
+    def decoder(self) -> Decoder:
+        if self._decoder is None:
+            raise SteerMoEError(f"{self.config.architecture.encoder.id}: has no decoder to draft with")
+        return self._decoder
+
+    @property
+    def llm(self) -> LLM:
+        """With its published weights, for questions and for training."""
+        with self.lock:
+            return self.llms.exact
+
+    @property
+    def fast_llm(self) -> LLM:
+        """For scoring and writing transcripts: the same, or a copy in int8 where that is in use."""
+        with self.lock:
+            return self.llms.fast
+
+    @property
+    def fallback(self) -> "SteerMoE":
+        """The model for the languages that the decoder lacks. It is downloaded and loaded on first use."""
+        with self.lock:
+            return self._fallback
+
+    @cached_property
+    def _fallback(self) -> "SteerMoE":
+        name = self.config.architecture.fallback
+        assert name is not None
+        log.info("loading the model %s, for what this one's encoder does not know", name)
+        with torch.inference_mode(False):
+            other = self._load(name, self.placement)
+        other.lock = self.lock
+        if other.llms.is_same_as(self.llms):
+            other.llms = self.llms
+        return other
+
+    @cached_property
+    def fallback_languages(self) -> tuple[str, ...]:
+        """Found without the fallback's weights."""
+        if (name := self.config.architecture.fallback) is None:
+            return ()
+        with self.lock:
+            return self._load(name, Placement.without_weights()).decoder.languages
+
+    def recompute_activations(self, llm: bool) -> None:
+        """Gradient checkpointing. transformers' own needs training mode, which would switch dropout on."""
+        layers = list(self.encoder.base.blocks)
+        if llm:
+            self.llm.shares_opening = False
+            layers += self.llm.layers
+        for layer in layers:
+            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)

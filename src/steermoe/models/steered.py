@@ -1,0 +1,85 @@
+"""A frozen encoder with the aligner's steering inside it.
+
+It runs in two parts. The lower one is the same for every language, and the language identifier reads its output. The
+upper one is steered by the turn's language. In a model without a `language_layer`, the lower part is the whole encoder.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+
+import numpy as np
+
+from steermoe.audio.reading import SAMPLE_RATE, Waveform
+from steermoe.models.aligner import Aligner, LanguageSteering
+from steermoe.models.config import LED_SECONDS, Architecture
+from steermoe.models.encoders.base import Encoded, Encoder, Steer
+from steermoe.runtime.batching import map_batched
+
+
+class SteeredEncoder:
+    def __init__(self, base: Encoder, aligner: Aligner, shape: Architecture) -> None:
+        self.base, self.aligner, self.shape = base, aligner, shape
+        self.window, self.frame_rate, self.width = base.window, base.frame_rate, base.width
+        self.tail = base.stock_tail if shape.window else shape.tail  # seconds of silence after each clip
+        self.layers = range(len(base.blocks))
+        self.steered_layers = self.layers[shape.language_layer :]
+
+    def lower(self, clips: Sequence[Waveform]) -> Encoded:
+        if self.shape.language_layer is None:
+            return self._run(clips, self.tail, self.layers, self.aligner.steering)
+        return self._run(clips, self.tail, self.layers[: self.shape.language_layer], None)
+
+    def upper(self, lower: Encoded, languages: Sequence[str | None]) -> Encoded:
+        if not isinstance(self.aligner.steering, LanguageSteering):
+            return lower
+        steering, clips = self.aligner.steering, lower.split()
+
+        def work(batch: list[int]) -> Encoded:
+            steer = partial(steering, languages=steering.indices([languages[index] for index in batch]))
+            some = (
+                lower
+                if len(batch) == len(clips) and batch == sorted(batch)
+                else Encoded.join([clips[i] for i in batch])
+            )
+            return self.base.run(some, self.steered_layers, steer)
+
+        return self._batched(work, lower.seconds)
+
+    def encode(self, clips: Sequence[Waveform], languages: Sequence[str | None] | None = None) -> Encoded:
+        return self.upper(self.lower(clips), languages or [None] * len(clips))
+
+    def encode_stock(self, clips: Sequence[Waveform]) -> Encoded:
+        """The encoder as it was published, unsteered and with its own padding: the teacher."""
+        with self.aligner.lora.switched_off() if self.aligner.lora else nullcontext():
+            return self._run(clips, self.base.stock_tail, self.layers, None)
+
+    def encode_kept(self, clips: Sequence[Waveform], tail: float) -> Encoded:
+        """With the steering that the projection was trained with, and the `tail` that it had."""
+        return self._run(clips, self.tail if self.shape.window else tail, self.layers, self.aligner.kept)
+
+    def run_steered(self, clips: Sequence[Waveform], steer: Steer) -> Encoded:
+        """With `steer` in the place of the steering, for looking at what that gets."""
+        if self.shape.language_layer is None:
+            return self._run(clips, self.tail, self.layers, steer)
+        return self.base.run(self.lower(clips), self.steered_layers, steer)
+
+    def _run(self, clips: Sequence[Waveform], tail: float, layers: range, steer: Steer | None) -> Encoded:
+        """From the samples through the first `layers`."""
+        # A lone word that is cut out tightly sounds like a click, unless some silence comes first.
+        silence = round(self.shape.lead * SAMPLE_RATE)
+        clips = [np.pad(clip, (silence, 0)) if len(clip) < LED_SECONDS * SAMPLE_RATE else clip for clip in clips]
+        return self._batched(
+            lambda batch: self.base.run(self.base.embed([clips[index] for index in batch], tail), layers, steer),
+            [len(clip) / SAMPLE_RATE for clip in clips],
+        )
+
+    def _batched(self, work: Callable[[list[int]], Encoded], seconds: Sequence[float]) -> Encoded:
+        """`work` gets clips by their indices: all at once on a GPU, and a few of like length at a time on a CPU."""
+        indices = range(len(seconds))
+        if self.base.model.device.type != "cpu":
+            return work([*indices])
+        return Encoded.join(map_batched(lambda batch: work(batch).split(), indices, seconds, self.base.cpu_batch))
+
+    def padded_seconds(self, seconds: float, stock: bool = False) -> float:
+        return min(seconds + (self.base.stock_tail if stock else self.tail), self.window)

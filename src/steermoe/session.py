@@ -1,0 +1,187 @@
+"""The one driver of both passes, for files, manifests, requests, live audio and evaluation.
+
+Audio or turns are pushed in, and events come out in the same order. A turn takes three steps:
+
+1. `identify` runs the lower encoder layers and scores the turn's languages.
+2. `first_pass` chooses its language by those scores and its neighbours', and searches for its N-best list.
+3. `second_pass` rescores that list with its neighbours' words, and so chooses its transcript.
+
+Between two steps a turn waits in a `Window` until its later neighbours have caught up.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import torch
+
+from steermoe.audio.reading import Waveform
+from steermoe.audio.voice import Piece, TurnFinder
+from steermoe.decoding.first_pass import FirstPass, first_pass, with_listed_heard
+from steermoe.decoding.languages import Identified, identify
+from steermoe.decoding.nbest import NBest
+from steermoe.decoding.neighbours import InContext, Window
+from steermoe.decoding.rescoring import TurnInContext, second_pass
+from steermoe.decoding.timing import time_words
+from steermoe.decoding.turns import End, Turn, allowed_languages, read_ahead
+from steermoe.errors import SteerMoEError
+from steermoe.models.llm.context import Neighbour
+from steermoe.models.model import SteerMoE
+from steermoe.options import DecodeOptions
+from steermoe.text.normalize import in_script
+from steermoe.transcripts.results import Segment
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """The event for a turn whose transcript is final, with what that was chosen from."""
+
+    segment: Segment
+    turn: TurnInContext
+    nbest: NBest
+
+
+Event = Decoded | End
+
+
+def with_defaults(model: SteerMoE, options: DecodeOptions) -> DecodeOptions:
+    """With the model's own choice of `decode` and `context` where the caller made none."""
+    config = model.config
+    mode = options.decode or config.decode
+    if mode not in config.modes:
+        raise SteerMoEError(f"this model was not trained for {mode}: decode with {' or '.join(config.modes)}")
+    reads = mode != "llm" or "context" in config.skills
+    return replace(options, decode=mode, context=options.context or (config.context if reads else "none"))
+
+
+def load_llm(model: SteerMoE, options: DecodeOptions) -> None:
+    """Now, if these options will need it."""
+    if options.decode == "llm" or (options.decode == "joint" and model.config.rescorer.weights.needs_llm):
+        model.fast_llm  # noqa: B018
+
+
+class Session:
+    """Turns with one set of options. Adjacent ones that share a `Turn.session` are each other's context."""
+
+    def __init__(self, model: SteerMoE, options: DecodeOptions, before: Sequence[Neighbour] = ()) -> None:
+        """`before` is what was said before the first turn."""
+        self.model, self.options = model, with_defaults(model, options)
+        self._languages = allowed_languages(model, options.language)
+        self._finder = TurnFinder(model.encoder.window)
+        self._closed = False
+        sides = self.options.context or "none"
+        self._identified: Window[Identified] = Window(sides)
+        self._searched: Window[FirstPass] = Window(sides, options.keywords, before)
+        # What waits for each step. A step that fails leaves its queue as it was, so it can be tried again.
+        self._to_identify: list[Turn | End] = []
+        self._to_search: list[InContext[Identified] | End] = []
+        self._to_rescore: list[TurnInContext | End] = []
+
+    def push(self, items: Iterable[Turn | End]) -> None:
+        self._to_identify += items
+
+    def push_audio(self, samples: Waveform) -> None:
+        """The next samples of one conversation, at 16 kHz. They are cut into turns at pauses."""
+        self._push_pieces(self._finder.push(samples))
+
+    def close(self) -> None:
+        """Nothing more will be pushed, so the last turns need not wait for later ones."""
+        self._push_pieces(self._finder.close())
+        self._closed = True
+
+    def events(self) -> list[Event]:
+        """Decode as far as is possible now. Each event comes once."""
+        return advance([self])[0]
+
+    def _push_pieces(self, pieces: Iterable[Piece]) -> None:
+        self.push(
+            Turn(f"@{piece.start:.2f}", piece.samples, self._languages, piece.start, id(self)) for piece in pieces
+        )
+
+    def _take_identified(self, results: Iterable[list[Identified] | End]) -> None:
+        items: Iterable[Identified | End] = (p for own in results for p in ([own] if isinstance(own, End) else own))
+        self._to_search += self._slide(self._identified, items)
+
+    def _take_searched(self, results: Iterable[FirstPass | End]) -> None:
+        self._to_rescore += self._slide(self._searched, results)
+
+    def _slide(self, window: Window[Any], items: Iterable[Any]) -> list[Any]:
+        return [ready for item in items for ready in window.add(item)] + (window.flush() if self._closed else [])
+
+
+@torch.inference_mode()
+def advance(sessions: Sequence[Session]) -> list[list[Event]]:
+    """Each session's new events. They have one model, decode mode and beam, and their turns share batches."""
+    model, options = sessions[0].model, sessions[0].options
+    with model.lock:
+        if sum(len(session._to_identify) for session in sessions) > 2:
+            load_llm(model, options)  # loading takes memory for a moment, which would come on top of the batches'
+        queues: list[Any] = [session._to_identify for session in sessions]
+        found = _step(lambda turns: identify(model, with_listed_heard(model, turns, options)), queues)
+        for session, identified in zip(sessions, found, strict=True):
+            session._take_identified(identified)
+        queues = [session._to_search for session in sessions]
+        for session, searched in zip(
+            sessions, _step(lambda turns: first_pass(model, turns, options), queues), strict=True
+        ):
+            session._take_searched(searched)
+        queues = [session._to_rescore for session in sessions]
+        wishes = [s.options for s in sessions for item in s._to_rescore if not isinstance(item, End)]
+        return _step(lambda turns: finish(turns, second_pass(turns, options), wishes), queues)
+
+
+def _step(work: Callable[[list[T]], Sequence[R]], queues: Sequence[list[T | End]]) -> list[list[R | End]]:
+    """Empty the queues through one call of `work`. The ends of recordings keep their places."""
+    results = iter(work([item for queue in queues for item in queue if not isinstance(item, End)]))
+    done = [[item if isinstance(item, End) else next(results) for item in queue] for queue in queues]
+    for queue in queues:
+        queue.clear()
+    return done
+
+
+def finish(turns: Sequence[TurnInContext], lists: Sequence[NBest], options: Sequence[DecodeOptions]) -> list[Decoded]:
+    """Each turn's segment, in the script and with the word times that its own `options` ask for."""
+
+    def written(index: int, nbest: NBest) -> str:
+        return in_script(
+            nbest.best.text, turns[index].item.language, options[index].traditional, options[index].keywords
+        )
+
+    texts = [written(index, nbest) for index, nbest in enumerate(lists)]
+    timed = [index for index, own in enumerate(options) if own.words]
+    words = dict(zip(timed, time_words([turns[i].item for i in timed], [texts[i] for i in timed]), strict=True))
+    events = []
+    for index, (first, text) in enumerate(zip((turn.item for turn in turns), texts, strict=True)):
+        turn, before = first.turn, written(index, first.nbest)
+        segment = Segment(
+            start=round(turn.start, 3),
+            end=round(turn.start + turn.seconds, 3),
+            text=text,
+            language=first.language if text or len(turn.languages) == 1 else None,  # none can be told without words
+            runaway=lists[index].best.runaway,
+            confidence=round(first.nbest.best.confidence, 3),
+            speaker=turn.speaker,
+            first_pass=before if before != text else None,
+            words=words.get(index),
+        )
+        events.append(Decoded(segment, turns[index], lists[index]))
+    return events
+
+
+def decode(model: SteerMoE, items: Iterable[Turn | End], options: DecodeOptions) -> Iterator[list[Event]]:
+    """A whole stream through one session, a few batches at a time."""
+    session = Session(model, options)
+    for read in read_ahead(model, items):
+        session.push(read)
+        yield session.events()
+    session.close()
+    yield session.events()
+
+
+def recognize(model: SteerMoE, items: Iterable[Turn | End], options: DecodeOptions) -> Iterator[Segment | End]:
+    """Each turn's segments, once, final and in order."""
+    for events in decode(model, items, options):
+        yield from (event if isinstance(event, End) else event.segment for event in events)

@@ -117,7 +117,8 @@ def likely_names(text: str, context: Context) -> tuple[str, ...]:
     """The neighbours' names that `text` lacks, but for which it has words that sound the same."""
     heard = {_sound(run)[1] for run in _runs(text, 2)} - {""}
     names = dict.fromkeys(name for turn in context.turns for name in NAME.findall(turn.text))
-    return tuple(name for name in names if _sound(name)[1] in heard and name.lower() not in text.lower())[:MOST_PHRASES]
+    lacking = (name for name in names if not _occurrences(name.lower()).search(text.lower()))
+    return tuple(name for name in lacking if _sound(name)[1] in heard)[:MOST_PHRASES]
 
 
 def phrases_for(best: Hypothesis, context: Context, weights: Weights) -> Phrases:

@@ -7,7 +7,6 @@ scores with the neighbours', and decides each turn's language and the model that
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +16,7 @@ from steermoe.decoding.neighbours import InContext
 from steermoe.decoding.turns import Turn, in_batches
 from steermoe.models.decoders.base import Decoder
 from steermoe.models.encoders.base import Encoded
-from steermoe.models.language_id import OTHER, change_odds, seconds_at_risk, smooth
+from steermoe.models.language_id import OTHER, change_odds, seconds_at_risk, smooth, suspected_cut
 from steermoe.models.llm.context import Neighbour
 from steermoe.models.model import SteerMoE
 from steermoe.runtime.batching import map_grouped
@@ -173,10 +172,9 @@ def _cut_at_change(whole: Identified, moments: Sequence[float], before: Tensor, 
     """The frames of one side also carry some of the other, so a cut stands only if it holds with each encoded alone."""
     model, turn = whole.model, whole.turn
     prior, cost = _prior(model, turn), model.identifier.cut_cost.item()
-    odds = change_odds(before, after, prior)
-    if odds.max() <= cost:
+    if (suspect := suspected_cut(change_odds(before, after, prior))) is None:
         return [whole]
-    moment, session = moments[int(odds.argmax())], turn.session or object()
+    moment, session = moments[suspect], turn.session or object()
     cut = int(moment * SAMPLE_RATE)
     halves = [
         replace(turn, id=f"{turn.id}/{index}", samples=samples, start=turn.start + offset, session=session)

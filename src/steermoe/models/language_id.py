@@ -44,11 +44,12 @@ class LanguageIdentifier(nn.Module):
         self.register_buffer("scale", torch.tensor(1.0))
         self.register_buffer("threshold", torch.tensor(0.0))
         self.register_buffer("half_time", torch.tensor(1.0))
-        self.register_buffer("trust", torch.tensor(1.0))
         self.register_buffer("prior", torch.zeros(len(classes)).log_softmax(0))
-        # Until they are fitted, the costs are those that were fitted for the shipped models.
-        self.register_buffer("stranger_cost", torch.tensor(2.0))
-        self.register_buffer("cut_cost", torch.tensor(5.0))
+        # These serve a model that has no fit. Whisper leaves too much to unlikely languages for a change to show,
+        # so its opinion counts double.
+        self.register_buffer("trust", torch.tensor(2.0))
+        self.register_buffer("stranger_cost", torch.tensor(6.2))
+        self.register_buffer("cut_cost", torch.tensor(2.7))
         self.register_buffer("asking_cost", torch.tensor(1.0))
 
     def forward(self, frames: Tensor, seconds: Tensor, decoder: Tensor | None = None) -> Tensor:
@@ -90,7 +91,7 @@ def smooth(scores: Tensor, prior: Tensor, cost: Tensor) -> Tensor:
 
 
 def change_odds(before: Tensor, after: Tensor, prior: Tensor) -> Tensor:
-    """Two (..., classes) scores -> (...,) the nats by which a language for each explains them better than one for both."""
+    """Two (..., classes) scores -> (...,) the nats by which two languages explain them better than one."""
     prior = prior.log_softmax(-1)
     return (prior + before).logsumexp(-1) + (prior + after).logsumexp(-1) - (prior + before + after).logsumexp(-1)
 

@@ -9,7 +9,7 @@ model:
   encoder: nvidia/parakeet-tdt-0.6b-v3
   llm: ibm-granite/granite-4.0-350m
   experts: 64
-  language_layer: 12
+  language_layer: 10
   fallback: whisper
   pool: 50
   rank: 32
@@ -18,7 +18,7 @@ fit_keywords: true
 data:
   holdout: 0.08
   sounds: true
-  phrases: 4
+  phrases: 5
   balance: 0.5
 augment:
   pause: 0.1

@@ -7,7 +7,6 @@ language_probe: 200
 fit_keywords: true
 data:
   holdout: 0.1
-  restyle: false
 augment:
   speed: 0.3
   reverb: 0.15

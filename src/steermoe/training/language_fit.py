@@ -11,9 +11,7 @@ from steermoe.models.language_id import LanguageIdentifier, change_odds, seconds
 
 FOLDS = 6
 SHRINKAGES = (0.1, 0.3, 0.6)  # of the covariance towards its diagonal; cross-validation chooses
-# What is asked of the identifier. The costs are fitted to meet it.
 FALSE_CUTS = 0.01  # the share of pairs of stretches in one language that may be taken for two
-CAUGHT = 0.95  # the share of foreign speech that must go to another model
 
 
 @torch.no_grad()
@@ -48,20 +46,20 @@ def fit_identifier(
     def trial(shrinkage: float) -> tuple[float, Tensor, LanguageIdentifier]:
         model = LanguageIdentifier(classes, len(known), frames.shape[1]).to(frames.device)
         model.known = known
-        likeness = torch.cat([_held_out(model, frames, seconds, index, folds, shrinkage) for folds in splits])
+        seen, unseen = (_held_out(model, frames, seconds, index, folds, shrinkage) for folds in splits)
+        if len(known) == 2:  # one language alone has no direction, so a third is put at any angle to the two
+            unseen += seen.nan_to_num() * torch.arange(len(seen)).to(seen).cos()[:, None]
         _discriminate(model, frames, seconds, index, shrinkage)
-        return *_calibrate(model, likeness, *twice), model
+        return *_calibrate(model, torch.cat([seen, unseen]), *twice), model
 
     _, scores, model = min(map(trial, SHRINKAGES), key=lambda tried: tried[0])
     # A language that it never saw is as likely as the rarest that it did.
     model.prior = counts.min().repeat(len(classes)).index_copy(0, known, counts).log().log_softmax(0)
-    model.cut_cost = _cut_cost(scores[: len(labels)], labels, groups, model.prior)
+    model.cut_cost = _cut_cost(model, scores[: len(labels)], labels, groups)
     if sessions is not None:
         model.stranger_cost = _stranger_cost(sessions)
     if native is not None and not native[labels].all():
-        foreign = ~native[labels].repeat(2)
-        risks = seconds_at_risk(model.prior + scores[foreign], twice[0][foreign], native)
-        model.asking_cost = _quantile(risks, twice[0][foreign], 1 - CAUGHT)
+        model.asking_cost = _asking_cost(model.prior + scores, seconds, native, native[labels])
     return model
 
 
@@ -113,8 +111,8 @@ def _calibrate(
     weights = len(index) / len(model.known) / index.bincount()[index]
 
     def scores(free: Tensor) -> Tensor:
-        model.scale, model.half_time, model.trust = free[:3].exp()
-        model.threshold = free[3]
+        model.scale, model.half_time, model.trust = (log.exp() for log in free[:3])
+        model.threshold = free[3].clone()
         return model.fuse(model.evidence(likeness.nan_to_num(), seconds) * seen, decoder)
 
     def loss(free: Tensor) -> Tensor:
@@ -140,12 +138,20 @@ def _minimise(loss: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
     return free.detach()
 
 
-def _cut_cost(scores: Tensor, labels: Tensor, groups: Tensor, prior: Tensor) -> Tensor:
+def _cut_cost(model: LanguageIdentifier, scores: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
     """From pairs of examples in one language, and of one speaker as far as can be."""
     order = groups.argsort(stable=True)
     order = order[labels[order].argsort(stable=True)]
-    odds = change_odds(scores[order[:-1]], scores[order[1:]], prior)[labels[order].diff() == 0]
+    odds = change_odds(scores[order[:-1]], scores[order[1:]], model.prior)[labels[order].diff() == 0]
+    odds = torch.cat([odds, model.cut_cost[None]])  # so that too few pairs cannot lower the cost
     return _quantile(odds, torch.ones_like(odds), 1 - FALSE_CUTS).clamp(min=0)
+
+
+def _asking_cost(logprobs: Tensor, seconds: Tensor, native: Tensor, stays: Tensor) -> Tensor:
+    """The point of equal error, between native speech that goes and foreign speech, seen or not, that stays."""
+    own = F.normalize(torch.cat([seconds * stays, torch.zeros_like(seconds)]), p=1, dim=0)
+    foreign = F.normalize((seconds * ~stays).repeat(2), p=1, dim=0)
+    return _quantile(seconds_at_risk(logprobs, seconds.repeat(2), native), own + foreign, 1 / 2)
 
 
 def _stranger_cost(sessions: Tensor) -> Tensor:

@@ -2,8 +2,8 @@
 
 import math
 import random
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -16,13 +16,13 @@ from steermoe.progress import track
 from steermoe.runtime.batching import batch_by_size
 from steermoe.training.corpus import Clip
 from steermoe.training.examples import Plan, Renderer
-from steermoe.training.language_fit import fit_identifier
+from steermoe.training.language_fit import FOLDS, fit_identifier
 from steermoe.training.recipe import Recipe
 from steermoe.training.workers import in_workers
 
 FEWEST = 20  # clips of a language, for it to be learnt
-PIECES = 3  # of each clip, beside the whole
-PIECE_SECONDS = (0.4, 3.0)
+PIECES = 2  # of each clip, beside the whole
+PIECE_SECONDS = (0.3, 2.5)
 
 
 def _pieces(clip: Clip, choose: random.Random) -> list[Clip]:
@@ -41,6 +41,11 @@ def _chosen(clips: Sequence[Clip], most: int, choose: random.Random) -> dict[str
         if clip.text and clip.language and not clip.cropped:
             by_language[clip.language].append(clip)
     return {code: own[: max(most, FEWEST)] for code, own in sorted(by_language.items()) if len(own) >= FEWEST}
+
+
+def _voice(clip: Clip, speakers: Mapping[str, int]) -> str:
+    """What cross-validation holds out together: its speaker, unless its language has too few of those."""
+    return clip.row.speaker if clip.row.speaker and speakers[clip.language or ""] >= FOLDS else clip.row.id
 
 
 @torch.no_grad()
@@ -74,14 +79,17 @@ def fit_languages(model: SteerMoE, clips: Sequence[Clip], conversations: Sequenc
         return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys], dtype=torch.long)
 
     classes = model.decoder.languages if opinions else (*chosen, OTHER)
+    counts = Counter(clip.language for clip in clips if not clip.cropped)
+    speakers = {code: len({clip.row.speaker for clip in own}) for code, own in chosen.items()}
     talk = [clip for clip in conversations if clip.row.session and clip.language]
     fitted = fit_identifier(
         classes,
         torch.cat(frames),
         torch.tensor(seconds),
         labels=torch.tensor([classes.index(clip.language or OTHER) for clip in used]),
-        groups=numbered([clip.row.speaker or clip.row.id for clip in used]),
+        groups=numbered([_voice(clip, speakers) for clip in used]),
         decoder=torch.cat(opinions) if opinions else None,
+        counts=None if opinions else torch.tensor([counts[code] for code in chosen]),  # a decoder has its own prior
         native=torch.tensor([code in model.decoder.languages for code in classes]),
         sessions=torch.stack([numbered([c.row.session for c in talk]), numbered([c.language for c in talk])], 1)
         if talk

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import regex
+from numpy.typing import NDArray
 
 from steermoe.audio.reading import SAMPLE_RATE
 from steermoe.audio.voice import loudness
@@ -29,7 +30,10 @@ STEP = 0.01  # seconds between two readings of loudness
 SMOOTHING = 7  # readings, which is longer than most closures of a stop consonant
 NEAR = (-0.12, 0.24)  # seconds around a word's first token, in which the pause before it may lie
 QUIET = 0.03  # of the clip's mean power, at most, where it may be cut
-SECONDS = (0.25, 3.0)  # of a phrase
+SHORTEST = 0.25  # seconds of sound in a phrase; with less it is a word such as "the", which nobody says alone
+LONGEST = 3.0  # seconds
+
+Level = NDArray[np.float64]  # a clip's power at every STEP, as a share of its mean
 
 
 class Phrase(NamedTuple):
@@ -39,23 +43,28 @@ class Phrase(NamedTuple):
     stop: int  # the word after its last
 
 
-def cuts(turn: Turn, text: str, alignment: Alignment, frame_rate: float) -> dict[int, float]:
-    """For each word with a quiet moment before it, that moment; and for the end of the text, the end of the clip."""
+def _level(turn: Turn) -> Level:
     level = np.convolve(loudness(turn.samples, int(STEP * SAMPLE_RATE)), np.ones(SMOOTHING) / SMOOTHING, "same")
+    return level / (level.mean() + 1e-12)
+
+
+def cuts(level: Level, text: str, alignment: Alignment, frame_rate: float) -> dict[int, float]:
+    """For each word with a quiet moment before it, that moment; and for the end of the text, the end of the clip."""
     words = list(regex.finditer(r"\s*\S+", text))
     found = {0: 0.0}
     for index, word in enumerate(words[1:], 1):
         begins = alignment.frames[int(np.searchsorted(alignment.offsets, word.start()))] / frame_rate
         low, high = (max(0, round((begins + offset) / STEP)) for offset in NEAR)
-        if len(near := level[low:high]) and near.min() <= QUIET * level.mean():
+        if len(near := level[low:high]) and near.min() <= QUIET:
             found[index] = (low + int(near.argmin())) * STEP
-    return found | {len(words): turn.seconds}
+    return found | {len(words): len(level) * STEP}
 
 
-def draw_phrases(moments: dict[int, float], count: int, choose: random.Random) -> list[Phrase]:
+def draw_phrases(moments: dict[int, float], level: Level, count: int, choose: random.Random) -> list[Phrase]:
     """Up to `count` stretches between two `moments`, with few words likelier than many."""
     spans = [Phrase(start, end, first, stop) for first, start in moments.items() for stop, end in moments.items()]
-    spans = [span for span in spans if span.first < span.stop and SECONDS[0] <= span.end - span.start <= SECONDS[1]]
+    spans = [span for span in spans if span.first < span.stop and span.end - span.start <= LONGEST]
+    spans = [s for s in spans if (level[round(s.start / STEP) : round(s.end / STEP)] > QUIET).sum() * STEP >= SHORTEST]
     return sorted(spans, key=lambda span: choose.expovariate(1 / (span.stop - span.first)))[:count]
 
 
@@ -76,10 +85,12 @@ def _find(model: SteerMoE, turns: list[Turn], texts: Sequence[str], count: int) 
     """For each turn, the start, end and text of the phrases that pass the check."""
     languages = [next(iter(turn.languages), None) for turn in turns]
     alignments = model.decoder.align(model.encoder.encode_stock([turn.samples for turn in turns]), texts, languages)
-    drawn = [
-        draw_phrases(cuts(turn, text, alignment, model.encoder.frame_rate), count, random.Random(text))
-        for turn, text, alignment in zip(turns, texts, alignments, strict=True)
-    ]
+    drawn = []
+    for turn, text, alignment in zip(turns, texts, alignments, strict=True):
+        level = _level(turn)
+        drawn.append(
+            draw_phrases(cuts(level, text, alignment, model.encoder.frame_rate), level, count, random.Random(text))
+        )
     pieces: list[Turn] = []
     readings = []
     for turn, text, phrases in zip(turns, texts, drawn, strict=True):

@@ -167,9 +167,9 @@ def _fit_decoding(model: SteerMoE, recipe: Recipe, held: Sequence[Clip], dev: Se
         return {}
     if "joint" in model.config.modes:
         fit_rescorer(model, rows, recipe.run.evidence)
-    if recipe.fit_keywords and "draft" in model.config.modes:
-        fit_keywords(model, rows, [clip.text or "" for clip in (*held, *dev)])
     spoken = [row for row in validation_rows(held) if row.text is not None]
+    if recipe.fit_keywords and "draft" in model.config.modes:
+        fit_keywords(model, spoken, [clip.text or "" for clip in held])
     return choose_defaults(model, spoken) if spoken else {}
 
 

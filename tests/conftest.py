@@ -4,7 +4,7 @@ from hypothesis import settings
 from tiny import build, encode, save_conformer, save_llm, save_whisper, sound, write_lines
 
 import steermoe
-from steermoe.decoding import neighbours
+from steermoe.decoding.first_pass import FirstPass
 from steermoe.models.llm.context import Neighbour
 from steermoe.store import save_model
 
@@ -19,7 +19,7 @@ def whisper(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def encoders(whisper, tmp_path_factory):
-    conformers = {kind: save_conformer(tmp_path_factory.mktemp(kind), kind) for kind in ("parakeet", "w2v-bert")}
+    conformers = {kind: save_conformer(tmp_path_factory.mktemp(kind), kind) for kind in ("parakeet", "tdt", "w2v-bert")}
     return {"whisper": whisper, **conformers}
 
 
@@ -35,21 +35,19 @@ def model():
 
 
 @pytest.fixture
-def network(whisper, llm):
+def core(whisper, llm):
     return build(whisper, llm)
 
 
 @pytest.fixture
 def trusting(monkeypatch):
-    """A random model loops and is sure of nothing, so that no turn would have any context."""
-    monkeypatch.setattr(
-        neighbours, "as_neighbour", lambda heard: Neighbour(f"Heard {heard.turn.id}.", id=heard.turn.id)
-    )
+    """A random model loops, so that no turn would have any context."""
+    monkeypatch.setattr(FirstPass, "as_neighbour", lambda first: Neighbour(f"Heard {first.turn.id}.", id=first.turn.id))
 
 
 @pytest.fixture
-def folder(network, tmp_path):
-    save_model(network, tmp_path / "model", "")
+def folder(core, tmp_path):
+    save_model(core, tmp_path / "model", "")
     return tmp_path / "model"
 
 

@@ -8,6 +8,7 @@ import pytest
 from tiny import Killed, encode, kill_at, sound, write_lines
 
 from steermoe import cli
+from steermoe.evaluation.parts import BEST
 from steermoe.options import DecodeOptions
 
 
@@ -98,7 +99,7 @@ def test_train_evaluate_score_and_ask(call, recipe, manifest, tmp_path):
     status, out, _ = call("evaluate", manifest, "--model", "m", "--output", "report", "--parts", "--beam", 2)
     report = json.loads((tmp_path / "report/report.json").read_bytes())
     assert (status, report["rows"], report["accuracy"]) == (0, 10, 0)
-    assert list(report["parts"]) == ["draft", "draft + text", "draft + audio", "draft + other audio", "llm"]
+    assert list(report["parts"]) == ["draft", "draft + text", "draft + audio", "draft + other audio", "llm", BEST]
     assert f"{report['error_rate']:.2%}" in out
     scored = json.loads(call("score", manifest, "report/hypotheses.jsonl", "--json")[1])
     assert scored["error_rate"] == report["error_rate"]

@@ -144,8 +144,8 @@ def test_a_transcript_that_does_not_fit_keeps_what_was_asked_about_and_a_spread(
     texts = [f"This is item {index} of the agenda." for index in range(1000)]
     texts[613] = "The password is swordfish."
     segments = [steermoe.Segment(0, 0, text, "en") for text in texts]
-    kept = passages(quick.network, segments, "What is the password?", 400)
-    assert len(quick.network.llm.chat.tokens(kept)) <= 400
+    kept = passages(quick.core, segments, "What is the password?", 400)
+    assert len(quick.core.llm.chat.tokens(kept)) <= 400
     assert all(part in kept for part in ("swordfish", "item 612 ", "item 0 ", "item 512 ", GAP))
 
 
@@ -155,5 +155,5 @@ def test_training_aligns_an_untimed_transcript_to_the_turns(quick, tmp_path):
 
     (tmp_path / "long.wav").write_bytes(encode(spoken("meeting", 25, "no", 2, "question")))
     said = f"{MEETING} morning because Maria is flying back from Lisbon on Wednesday night".upper()
-    turns = divide(quick.network, [Row(audio=str(tmp_path / "long.wav"), text=f"{said}\nNO NO NO", language="en")])
+    turns = divide(quick.core, [Row(audio=str(tmp_path / "long.wav"), text=f"{said}\nNO NO NO", language="en")])
     assert [turn.text for turn in turns] == [said, "NO NO NO"] and turns[1].start > 30

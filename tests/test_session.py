@@ -1,12 +1,15 @@
+from itertools import pairwise
+
+import numpy as np
 import pytest
 import torch
-from tiny import LANGUAGES, build, encode, sound
+from tiny import LANGUAGES, Killed, build, encode, kill_at, note_calls, sound, spoken
 
-from steermoe import Model, SteerMoEError
-from steermoe.decoding.pipeline import recognize
-from steermoe.decoding.turns import Turn, map_turns
+from steermoe import Model, SteerMoEError, session
+from steermoe.decoding.turns import End, Turn, map_turns
 from steermoe.models.search import token_budget
 from steermoe.options import DecodeOptions
+from steermoe.session import Session, advance, recognize
 
 MODES = ["draft", "joint", "llm"]
 
@@ -14,40 +17,42 @@ MODES = ["draft", "joint", "llm"]
 @pytest.mark.parametrize("beam", [1, 3])
 @pytest.mark.parametrize("mode", MODES)
 def test_a_batch_gives_what_its_clips_give_alone(whisper, llm, mode, beam):
-    network, options = build(whisper, llm, {"evidence": "audio", "audio": 0.5}), DecodeOptions(mode, beam)
+    core, options = build(whisper, llm, {"evidence": "audio", "audio": {"llm": 0.5}}), DecodeOptions(mode, beam)
     turns = [Turn(str(seconds), sound(seconds, seed)) for seed, seconds in enumerate((0.5, 29, 1.3))]
-    alone = [next(recognize(network, [turn], options)) for turn in turns]
+    alone = [next(recognize(core, [turn], options)) for turn in turns]
     assert len({transcript.text for transcript in alone}) == 3
-    assert list(recognize(network, turns, options)) == alone
-    assert list(recognize(network, turns[::-1], options)) == alone[::-1]
+    assert list(recognize(core, turns, options)) == alone
+    assert list(recognize(core, turns[::-1], options)) == alone[::-1]
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_a_decoder_that_never_ends_is_bounded_and_marked(network, mode):
-    for model, ends in ((network.decoder.model, [network.decoder.end]), (network.llm.model, list(network.llm.stops))):
+def test_a_decoder_that_never_ends_is_bounded_and_marked(core, mode):
+    for model, ends in ((core.decoder.model, [core.decoder.end]), (core.llm.model, list(core.llm.stops))):
         never = torch.tensor(ends)
         model.get_output_embeddings().register_forward_hook(lambda _, __, out, n=never: out.index_fill(-1, n, -1e9))
-    transcript = Model(network).transcribe(sound(0.5), rate=16000, decode=mode)
+    transcript = Model(core).transcribe(sound(0.5), rate=16000, decode=mode)
     assert transcript.runaway
     assert 0 < len(transcript.text) <= token_budget(0.5)
 
 
-def test_a_draft_never_loads_the_llm(network):
-    Model(network).transcribe(sound(0.5), rate=16000, decode="draft")
-    assert "llm" not in vars(network)
+def test_a_draft_never_loads_the_llm(core):
+    Model(core).transcribe(sound(0.5), rate=16000, decode="draft")
+    assert not {"exact", "fast"} & vars(core.llms).keys()
+    Model(core).ask("Why?", max_tokens=1)
+    assert "exact" in vars(core.llms)
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_language_is_decided_for_each_turn(network, mode):
+def test_language_is_decided_for_each_turn(core, mode):
     allowed = [("de",), ("th",), ("zh", "en"), ()]
-    found = recognize(network, [Turn("", sound(0.3), languages) for languages in allowed], DecodeOptions(mode, 1))
+    found = recognize(core, [Turn("", sound(0.3), languages) for languages in allowed], DecodeOptions(mode, 1))
     for languages, transcript in zip(allowed, found, strict=True):
         assert transcript.language in (languages or LANGUAGES)
 
 
 @pytest.mark.parametrize(("tag", "code"), [("en", "en"), ("EN", "en"), ("zh-CN", "zh"), (" de_AT", "de")])
-def test_language_tags_are_normalised(network, tag, code):
-    assert Model(network).transcribe(sound(0.3), rate=16000, language=tag, beam=1).language == code
+def test_language_tags_are_normalised(core, tag, code):
+    assert Model(core).transcribe(sound(0.3), rate=16000, language=tag, beam=1).language == code
 
 
 @pytest.mark.parametrize(
@@ -58,12 +63,12 @@ def test_language_tags_are_normalised(network, tag, code):
         ({"decode": "fast"}, "joint, llm, draft"),
     ],
 )
-def test_bad_options_are_refused_with_the_choices(network, options, message):
+def test_bad_options_are_refused_with_the_choices(core, options, message):
     with pytest.raises(SteerMoEError, match=message):
-        Model(network).transcribe(sound(0.3), rate=16000, **options)
+        Model(core).transcribe(sound(0.3), rate=16000, **options)
 
 
-def test_turns_are_read_only_a_window_ahead_and_errors_keep_their_place(network):
+def test_turns_are_read_only_a_window_ahead_and_errors_keep_their_place(core):
     read, error = [], SteerMoEError("broken")
 
     def turns():
@@ -71,12 +76,12 @@ def test_turns_are_read_only_a_window_ahead_and_errors_keep_their_place(network)
             read.append(index)
             yield error if index == 1 else Turn(str(index), sound(0.01))
 
-    results = map_turns(network, lambda batch: [turn.id for turn in batch], turns())
+    results = map_turns(core, lambda batch: [turn.id for turn in batch], turns())
     assert [next(results) for _ in range(3)] == ["0", error, "2"]
     assert len(read) < 500
 
 
-@pytest.mark.parametrize("kind", ["whisper", "parakeet"])
+@pytest.mark.parametrize("kind", ["whisper", "parakeet", "tdt"])
 def test_any_number_of_samples_is_heard_and_timed(encoders, llm, kind):
     lengths = [1, 2, 159, 160, 161, 319, 320, 321, 399, 400, 1279, 1281]
     clips = [encode(sound(1)[:length]) for length in lengths]
@@ -84,3 +89,64 @@ def test_any_number_of_samples_is_heard_and_timed(encoders, llm, kind):
     for (segment,), length in zip((transcript.segments for transcript in found), lengths, strict=True):
         assert segment.end == round(length / 16000, 3)
         assert all(0 <= word.start <= word.end <= segment.end for word in segment.words)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_audio_in_any_pieces_gives_what_the_whole_recording_gives(encoders, llm, seed):
+    model, options = Model(build(encoders["tdt"], llm)), {"context": "both", "beam": 2, "words": True}
+    recording = spoken(*["meeting", 3, "yes", 4, "order", 2] * 5)
+    expected = list(model.transcribe(recording, rate=16000, **options).segments)
+    cuts = sorted([0, 0, 1, *np.random.default_rng(seed).integers(0, len(recording), 4 + 30 * seed), len(recording)])
+    stream = model.session(**options)
+    early = [segment for start, end in pairwise(cuts) for segment in stream.push(recording[start:end])]
+    assert len(expected) > 8 and early
+    assert early + stream.close() == expected
+    assert stream.close() == []
+
+
+@pytest.mark.parametrize("samples", [np.zeros((2, 9)), np.zeros(9, np.int16), np.array([np.nan])])
+def test_a_stream_takes_one_channel_of_finite_floats(core, samples):
+    with pytest.raises(SteerMoEError, match="one channel of finite floats"):
+        Model(core).session().push(samples)
+
+
+def test_a_stream_cannot_tell_speakers_apart(core):
+    with pytest.raises(SteerMoEError, match="need the whole recording"):
+        Model(core).session(speakers=True)
+
+
+def conversation(core, seed, **options):
+    """A closed session that has three turns and an end to decode."""
+    opened = Session(core, DecodeOptions(beam=2, **options))
+    turns = [Turn(f"{seed}.{index}", sound(0.5 + index / 3, 3 * seed + index), session="s") for index in range(3)]
+    opened.push([*turns, End(str(seed))])
+    opened.close()
+    return opened
+
+
+def outcome(events):
+    return [
+        event if isinstance(event, End) else (event.segment.text, bool(event.segment.words), event.turn.context)
+        for event in events
+    ]
+
+
+def test_sessions_that_share_batches_give_what_each_gives_alone(encoders, llm, monkeypatch):
+    core = build(encoders["tdt"], llm)
+    wishes = [{"context": "both"}, {"context": "past", "words": True}, {"context": "none", "keywords": ["Al"]}]
+    alone = [outcome(conversation(core, seed, **options).events()) for seed, options in enumerate(wishes)]
+    searches = note_calls(monkeypatch, core.decoder, "search")
+    together = advance([conversation(core, seed, **options) for seed, options in enumerate(wishes)])
+    assert [*map(outcome, together)] == alone and [*map(len, alone)] == [4] * 3
+    assert len(searches[0][1]) == 9
+
+
+@pytest.mark.parametrize("step", ["identify", "first_pass", "second_pass", "finish"])
+def test_a_step_that_failed_can_be_tried_again(encoders, llm, monkeypatch, step):
+    core = build(encoders["tdt"], llm)
+    expected, broken = outcome(conversation(core, 0, context="both").events()), conversation(core, 0, context="both")
+    kill_at(monkeypatch, session, step, 1)
+    with pytest.raises(Killed):
+        broken.events()
+    assert outcome(broken.events()) == expected
+    assert broken.events() == []

@@ -11,12 +11,12 @@ from steermoe import Model, SteerMoEError
 from steermoe.store import CONFIG, WEIGHTS, read_tensors
 
 
-def test_a_saved_model_says_the_same(network, folder):
+def test_a_saved_model_says_the_same(core, folder):
     before, after = (
-        model.transcribe(sound(1), rate=16000) for model in (Model(network), steermoe.load(folder, dtype="float32"))
+        model.transcribe(sound(1), rate=16000) for model in (Model(core), steermoe.load(folder, dtype="float32"))
     )
     assert before == after
-    assert read_tensors(folder / WEIGHTS).keys() == network.aligner.state_dict().keys()
+    assert read_tensors(folder / WEIGHTS).keys() == core.aligner.state_dict().keys()
 
 
 def edit_config(folder, change):
@@ -68,7 +68,7 @@ def test_other_weights_of_the_same_shape_in_a_base_folder_are_refused_by_name(tr
     with pytest.raises(SteerMoEError, match="base: holds other weights"):
         steermoe.load(folder)
     edit_config(folder, lambda config: config["architecture"]["encoder"].update(revision=None))
-    assert steermoe.load(folder).network.config.modes
+    assert steermoe.load(folder).core.config.modes
 
 
 def test_pickled_weights_are_never_read(whisper, tmp_path):

@@ -13,8 +13,10 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from steermoe.audio.reading import SAMPLE_RATE, read_audio
 from steermoe.models.config import Architecture, ModelConfig
 from steermoe.models.model import SteerMoE
+from steermoe.options import DecodeOptions
 from steermoe.runtime.placement import choose_placement
-from steermoe.store import WEIGHTS, read_tensors
+from steermoe.session import decode
+from steermoe.store import WEIGHTS, load_model, read_tensors
 
 CPU = choose_placement("cpu", "float32")
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -105,16 +107,25 @@ def save_whisper(folder, mel_bins=80):
 def save_conformer(folder, kind):
     sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
     torch.manual_seed(0)
-    if kind == "parakeet":
+    if kind in ("parakeet", "tdt"):
         symbols = ["<unk>", "▁", "'", *"abcdefghijklmnopqrstuvwxyz"]
+        symbols += ["я"] * (kind == "tdt")  # by which a transducer is known to have the European languages
         backend = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(symbols)}, [], unk_token="<unk>"))
         backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
         transformers.PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(folder)
         encoder = {"subsampling_conv_channels": 4, "initializer_range": 0.3, **sizes}
-        config = transformers.ParakeetCTCConfig(
-            vocab_size=len(symbols) + 1, pad_token_id=len(symbols), encoder_config=encoder, initializer_range=0.3
-        )
-        parts = transformers.ParakeetForCTC(config), transformers.ParakeetFeatureExtractor()
+        blank = len(symbols)
+        shared = {"vocab_size": blank + 1, "pad_token_id": blank, "encoder_config": encoder}
+        if kind == "tdt":
+            config = transformers.ParakeetTDTConfig(blank_token_id=blank, decoder_hidden_size=12, **shared)
+            model = transformers.ParakeetForTDT(config)
+            # So that what it has written matters, and it writes blanks too.
+            model.decoder.embedding.weight.data *= 10
+            model.decoder.decoder_projector.weight.data *= 10
+            model.joint.head.bias.data[blank] = 0.1
+        else:
+            model = transformers.ParakeetForCTC(transformers.ParakeetCTCConfig(initializer_range=0.3, **shared))
+        parts = model, transformers.ParakeetFeatureExtractor()
     else:
         config = transformers.Wav2Vec2BertConfig(initializer_range=0.3, **sizes)
         parts = transformers.Wav2Vec2BertModel(config), transformers.SeamlessM4TFeatureExtractor()
@@ -151,24 +162,33 @@ def save_llm(folder, kind):
     return str(folder)
 
 
-def build(whisper, llm, joint=None, **shape):
+def build(encoder, llm, rescorer=None, skills=None, **shape):
     torch.manual_seed(0)
-    architecture = Architecture(encoder=whisper, llm=llm, **shape)
-    config = ModelConfig(
-        architecture=architecture, skills=("draft", "write"), decode="joint", joint=joint or {"text": 0.5}
+    architecture = Architecture(encoder=encoder, llm=llm, **shape)
+    skills = skills or (("draft", "write") if llm else ("draft",))
+    rescorer = rescorer or {"text": {"llm": 0.5}}
+    core = SteerMoE(
+        ModelConfig(architecture=architecture, skills=skills, decode="joint" if llm else "draft", rescorer=rescorer),
+        CPU,
+        load_model,
     )
-    network = SteerMoE(config, CPU)
-    if network.aligner.steering:
-        network.aligner.steering.vectors.data *= 100  # enough to matter
-    return network
+    if core.aligner.steering:
+        core.aligner.steering.vectors.data *= 100  # enough to matter
+    return core
 
 
 def with_context(whisper, llm, gate=0.0, **shape):
-    """A network with cross-attention, whose gates are opened this far."""
-    network = build(whisper, llm, attention={"width": 8, "sites": 2, "stride": 1}, **shape)
-    for site in network.aligner.attention.sites:
+    """A model with cross-attention, whose gates are opened this far."""
+    core = build(whisper, llm, attention={"width": 8, "sites": 2, "stride": 1}, **shape)
+    for site in core.aligner.attention.sites:
         site.gate.data.fill_(gate)
-    return network
+    return core
+
+
+def first_passes(core, turns, **options):
+    """Of turns that are not cut, each with the context that a session gives it."""
+    events = (event for some in decode(core, turns, DecodeOptions(**options)) for event in some)
+    return [event.turn.item for event in events]
 
 
 def sample(name):
@@ -186,6 +206,10 @@ def sound(seconds, seed=0):
     time = np.arange(round(seconds * SAMPLE_RATE)) / SAMPLE_RATE
     tone = np.sin(2 * np.pi * random.uniform(200, 900) * time + 20 * np.sin(3 * time))
     return (0.3 * tone + 0.01 * random.standard_normal(len(time))).astype(np.float32)
+
+
+def hiss(seconds, seed=0):
+    return (0.1 * np.random.default_rng(seed).standard_normal(round(seconds * SAMPLE_RATE))).astype(np.float32)
 
 
 def encode(samples, format="wav", codec="pcm_s16le", rate=SAMPLE_RATE, **options):
@@ -212,6 +236,13 @@ def weights(trained):
 
 class Killed(BaseException):
     pass
+
+
+def note_calls(monkeypatch, owner, name):
+    """The list to which the arguments of each call are added."""
+    original, calls = getattr(owner, name), []
+    monkeypatch.setattr(owner, name, lambda *arguments: calls.append(arguments) or original(*arguments))
+    return calls
 
 
 def kill_at(monkeypatch, owner, name, call):

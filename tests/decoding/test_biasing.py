@@ -1,37 +1,105 @@
 import pytest
+from tiny import build, sound
 
-from steermoe.decoding.biasing import _swapped, _tries
+from steermoe import Model
+from steermoe.decoding.biasing import MOST_PHRASES, Phrases, likely_keywords, likely_names, phrases_for
+from steermoe.models.config import Weights
 from steermoe.models.llm.context import Context, Neighbour
+from steermoe.models.search import Hypothesis
 from steermoe.options import DecodeOptions
 from steermoe.text.normalize import in_script
 
 
-def tried(text, *keywords, said=()):
-    return [_swapped(text, [swap]) for swap in _tries(text, Context(past=tuple(said), keywords=keywords))]
+class Letters:
+    """A vocabulary with a token for each character."""
+
+    @staticmethod
+    def tokenize(text):
+        return [*map(ord, text)]
 
 
 @pytest.mark.parametrize(
-    ("text", "keyword", "wanted"),
+    ("text", "keyword"),
     [
-        ("I met Catherine, twice.", "Kathryn", "I met Kathryn, twice."),
-        ("It is Catherine's.", "Kathryn", "It is Kathryn's."),
-        ("Then Gwyn Plain left.", "Gwynplaine", "Then Gwynplaine left."),
-        ("Cooper Netties is down.", "kubernetes", "Kubernetes is down."),
-        ("他是福建普田人。", "莆田", "他是福建莆田人。"),
+        ("I met Catherine, twice.", "Kathryn"),
+        ("It is Catherine's.", "Kathryn"),
+        ("Then Gwyn Plain left.", "Gwynplaine"),
+        ("Cooper Netties is down.", "kubernetes"),
+        ("他是福建普田人。", "莆田"),
     ],
 )
-def test_a_keyword_is_tried_where_something_sounds_like_it(text, keyword, wanted):
-    assert wanted in tried(text, keyword)
+def test_a_keyword_is_shortlisted_where_something_sounds_like_it(text, keyword):
+    assert likely_keywords(text, ["Zorblax", keyword]) == (keyword,)
 
 
 def test_and_nowhere_else():
-    assert tried("The budget meeting has moved.", "Zorblax", "Quindle", "莆田") == tried("", "Kathryn") == []
-    assert tried("I met Kathryn and left.", "Kathryn", "Catherine") == []
+    assert likely_keywords("The budget has moved.", ["Zorblax", "Quindle", "莆田"]) == ()
+    assert likely_keywords("", ["Kathryn"]) == ()
 
 
-def test_only_a_confident_neighbour_lends_its_names():
-    assert tried("Ask Randall.", said=[Neighbour("It was Randal.")]) == ["Ask Randal."]
-    assert tried("Ask Randall.", said=[Neighbour("It was Randal.", confidence=0.5)]) == []
+def test_the_shortlist_has_the_likest_of_a_long_list():
+    found = likely_keywords("Ask Kathryn.", [*(f"Kathryn{letter}o" for letter in "bdfgjklmprst"), "Kathryn"])
+    assert (len(found), found[0]) == (MOST_PHRASES, "Kathryn")
+
+
+@pytest.mark.parametrize(
+    ("text", "keyword", "times"),
+    [
+        ("Al met Al's son.", "Al", 2),
+        ("Also, McAl.", "Al", 0),
+        ("Kubernetes is down.", "kubernetes", 1),
+        ("Ask Kathryn. Lee was out.", "Kathryn Lee", 0),
+        ("I like C++, not C.", "C++", 1),
+        ("I like CC.", "C++", 0),
+        ("I like C#.", "C#", 1),
+        ("It is ASP.NET, not a NET.", ".NET", 1),
+        ("The U.S. and UxSx.", "U.S.", 1),
+        ("他是福建莆田人。", "莆田", 1),
+        ("他用Python写。", "Python", 1),
+    ],
+)
+def test_the_feature_counts_the_tokens_of_whole_keywords(text, keyword, times):
+    assert Phrases((keyword,)).features(Letters, text) == {"keywords": times * len(keyword), "names": 0}
+
+
+@pytest.mark.parametrize("keyword", ["C++", "C#", ".NET", "U.S.", "Acme Inc."])
+def test_a_keyword_gets_the_signs_that_the_vocabulary_lacks_once(encoders, keyword):
+    decoder, phrases = build(encoders["parakeet"], None).decoder, Phrases((keyword,))
+    heard = Hypothesis(decoder.spell(decoder.tokenize(f"i like {keyword} much")), -1.0, 9)
+    once = phrases.respelt(decoder, heard)
+    assert once.text == phrases.respelt(decoder, once).text == f"i like {keyword} much"
+
+
+def test_a_neighbour_lends_the_names_that_the_turn_spells_otherwise():
+    context = Context((Neighbour("It was Randal, said Maria."),))
+    assert likely_names("Ask Randel.", context) == ("Randal",)
+    assert likely_names("Ask Randall.", context) == ("Randal",)
+    assert likely_names("Ask Randal.", context) == likely_names("Ask Peter.", context) == ()
+
+
+def test_nothing_is_searched_for_in_a_loop_nor_names_without_a_weight():
+    context = Context((Neighbour("It was Randal."),), keywords=("Kathryn",))
+    best, weights = Hypothesis("Ask Randel or Catherine.", -1.0, 9), Weights(names=1)
+    assert phrases_for(best, context, weights) == Phrases(("Kathryn",), ("Randal",))
+    assert phrases_for(best, context, Weights()) == Phrases(("Kathryn",))
+    assert not phrases_for(Hypothesis(best.text, -1.0, 9, runaway=True), context, weights)
+
+
+@pytest.mark.parametrize("kind", ["parakeet", "tdt"])
+def test_a_keyword_near_what_was_heard_is_written_if_its_weight_allows(encoders, kind):
+    def text(weight, *keywords):
+        core = build(encoders[kind], None, {"text": {"keywords": weight}})
+        return Model(core).transcribe(sound(1.5), rate=16000, language="en", decode="draft", keywords=keywords).text
+
+    plain = text(0)
+    keyword = max(plain.split(), key=len)[:-1] + "qo"
+    assert keyword not in text(0, keyword) and keyword in text(9, keyword)
+    assert text(9, "0123456") == plain
+
+
+def test_a_keyword_keeps_its_script():
+    assert in_script("郁達夫的书", "zh", True, ["郁達夫"]) == "郁達夫的書"
+    assert in_script("郁達夫的書", "zh", False, ["郁達夫"]) == "郁達夫的书"
 
 
 def test_mandarin_is_simplified_unless_asked_and_japanese_is_left_alone():
@@ -39,13 +107,3 @@ def test_mandarin_is_simplified_unless_asked_and_japanese_is_left_alone():
     assert in_script("學習", "ja", False) == "學習"
     asked = [{}, {"language": "zh-TW"}, {"script": "traditional"}, {"language": "zh_Hant", "script": "simplified"}]
     assert [DecodeOptions(**options).traditional for options in asked] == [False, True, True, False]
-
-
-@pytest.mark.parametrize("keyword", ["C++", "C#", ".NET", "U.S.", "Acme Inc."])
-def test_a_keyword_with_signs_is_not_doubled(keyword):
-    assert tried(f"I like {keyword} very much.", keyword) == []
-
-
-def test_a_keyword_joins_no_sentences_and_keeps_its_script():
-    assert tried("Ask Kathryn. Lee was out.", "Kathryn Lee") != ["Ask Kathryn Lee was out."]
-    assert in_script("郁達夫的书", "zh", True, ["郁達夫"]) == "郁達夫的書"

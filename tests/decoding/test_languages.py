@@ -1,84 +1,163 @@
-import json
+"""To the models that tell them apart, a tone is German and a hiss is Thai."""
+
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
-from tiny import encode, sound, weights, write_lines
+from tiny import encode, first_passes, hiss, sound, write_lines
 
 import steermoe
-from steermoe.decoding.neighbours import Placed
-from steermoe.decoding.pipeline import first_pass, second_pass, segments
+from steermoe.decoding.languages import choose_languages, identify
+from steermoe.decoding.neighbours import InContext
 from steermoe.decoding.turns import Turn
-from steermoe.models.language_id import LanguageProbe, among
 from steermoe.models.llm.context import Context, Neighbour
-from steermoe.options import DecodeOptions
-from steermoe.store import CONFIG
-from steermoe.training import languages
+from steermoe.store import LANGUAGES, find_model
 
-OPTIONS = DecodeOptions("joint", context="both")
+PAUSE = np.zeros(3200, np.float32)
 
 
-@pytest.mark.parametrize(
-    ("head", "wanted"),
-    [([0.6, 0.3, 0.05, 0.05], 1), ([0.95, 0.03, 0.01, 0.01], 0), ([1e-9, 1e-9, 1e-9, 0.8], 3)],
-    ids=["the head is unsure", "it is sure", "it hears none of the probe's"],
-)
-def test_the_probe_settles_only_what_the_head_leaves_open(head, wanted):
-    torch.manual_seed(0)
-    means, probe = torch.randn(3, 32), LanguageProbe(3, 32)
-    probe.fit([mean + torch.randn(40, 32) for mean in means])
-    revised = probe(means[1:2], torch.tensor([head]).log(), [0, 1, 2])
-    assert revised.argmax() == wanted
+def tone(seconds, seed=0):
+    return sound(seconds, 0) + hiss(seconds, seed) / 10
 
 
-def test_the_probe_hands_no_language_the_share_of_one_that_was_ruled_out():
-    torch.manual_seed(0)
-    means, probe = torch.randn(2, 32), LanguageProbe(2, 32)
-    probe.fit([mean + torch.randn(40, 32) for mean in means])
-    head = torch.tensor([0.6, 0.001, 0.399]).log().expand(2, 1, 3)
-    logprobs = among(head, ["en", "de", "nl"], [("nl", "de"), ("nl",)])[:, 0]
-    assert probe(means[[1, 1]], logprobs, [0, 1]).argmax(1).tolist() == [2, 2]
+def scores(core, **chances):
+    return {code: float(np.log(chances.get(code, 1e-6))) for code in core.identifier.classes}
+
+
+def chosen(core, own, company=(), allowed=()):
+    core.identifier.stranger_cost.fill_(2)
+    ((found,),) = identify(core, [Turn("a", sound(1), allowed)])
+    context = Context(tuple(Neighbour("", languages=scores(core, **{code: 1})) for code in company))
+    return choose_languages(core, [InContext(replace(found, scores=scores(core, **own)), context)])[0].language
 
 
 @pytest.mark.parametrize(
-    ("own", "company", "wanted"),
+    ("english", "company", "wanted"),
     [
-        ({"en": 0.7, "de": 0.3}, ["de", "de", "de"], "de"),
-        ({"en": 0.7, "de": 0.3}, ["de", "en"], "en"),
-        ({"en": 0.7, "de": 0.3}, ["th"], "en"),
-        ({"en": 0.7, "de": 0.3}, [], "en"),
-        ({"en": 0.9, "de": 0.1}, ["de", "de", "de"], "en"),
+        (0.7, ["de", "de", "de"], "de"),
+        (0.7, ["de", "en"], "en"),
+        (0.7, ["th"], "en"),
+        (0.7, [], "en"),
+        (0.999, ["de"] * 6, "en"),
     ],
 )
-def test_an_unsure_turn_takes_its_neighbours_language(network, own, company, wanted):
-    english, other = (first_pass(network, [Turn("a", sound(1), (code,))], OPTIONS)[0][0] for code in ("en", wanted))
-    context = Context(tuple(Neighbour("said before", languages={code: 1.0}) for code in company))
-    placed = [Placed(replace(english, languages=own), context)]
-    (ballot,) = second_pass(network, placed, OPTIONS)
-    assert ballot.beam[0] == other.beam[0]
-    assert segments(network, placed, [ballot], OPTIONS)[0].language == wanted
+def test_neighbours_settle_an_unsure_turn_and_not_a_sure_one(core, english, company, wanted):
+    assert chosen(core, {"en": english, "de": 1 - english}, company) == wanted
 
 
-def test_training_fits_a_probe_that_lasts_until_the_steering_moves(recipe, tmp_path, monkeypatch):
-    monkeypatch.setattr(languages, "FEWEST", 3)
-    rows = []
-    for index in range(12):
-        (tmp_path / f"{index}.wav").write_bytes(encode(sound(0.5 + index / 50, index % 2)))
-        rows.append({"audio": f"{index}.wav", "text": "Words.", "language": ["de", "th"][index % 2]})
-    manifest = write_lines(tmp_path / "two.jsonl", rows)
+@pytest.mark.parametrize(("allowed", "wanted"), [(("th",), "th"), (("zh", "de"), "de"), (("zh", "th"), "zh")])
+def test_a_given_set_of_languages_is_obeyed_whatever_the_turn_and_its_neighbours_say(core, allowed, wanted):
+    assert chosen(core, {"en": 0.99, "de": 0.009, "zh": 0.001}, ["en"] * 3, allowed) == wanted
+
+
+@pytest.mark.parametrize(
+    ("context", "wanted"), [("none", ["th", "de", "th"]), ("past", ["th", "de", "de"]), ("both", ["de"] * 3)]
+)
+def test_a_session_searches_a_turn_in_the_language_that_its_neighbours_settle(core, monkeypatch, context, wanted):
+    unsure = torch.tensor([*scores(core, th=0.6, de=0.4).values()])
+    monkeypatch.setattr(core.identifier, "forward", lambda frames, *_: unsure.expand(len(frames), -1))
+    turns = [Turn("", sound(0.5), languages, session="s") for languages in [(), ("de",), ()]]
+    found = first_passes(core, turns, context=context)
+    assert [first.language for first in found] == wanted
+    (told,) = first_passes(core, [replace(turns[2], languages=(wanted[2],))])
+    assert found[2].nbest.best.text == told.nbest.best.text
+
+
+@pytest.fixture(scope="module")
+def teach(tmp_path_factory):
+    folder, rows = tmp_path_factory.mktemp("languages"), []
+    for index in range(48):
+        make, language = [(tone, "de"), (hiss, "th")][index % 2]
+        (folder / f"{index}.wav").write_bytes(encode(make(1.5 + index / 24, index)))
+        rows.append({"audio": f"{index}.wav", "text": "Words.", "language": language})
+    manifest = write_lines(folder / "two.jsonl", rows)
+    (folder / "recipe.yaml").write_text("data: {holdout: 0}\nstages: {only: {losses: {head: 1}, steps: 1}}")
 
     def train(name, *overrides):
-        overrides = ["stages.read.losses={llm: 1}", "stages.read.lr={vectors: 0, router: 0}", *overrides]
-        return steermoe.train(recipe, manifest, output=tmp_path / name, overrides=overrides, dtype="float32")
+        options = {"output": folder / name, "overrides": overrides, "device": "cpu", "dtype": "float32"}
+        return steermoe.train(folder / "recipe.yaml", manifest, **options).folder
 
-    def known(trained):
-        return json.loads((trained.folder / CONFIG).read_bytes())["languages"]
+    return train
 
-    first = train("first", "language_probe=5")
-    model = steermoe.load(first.folder, dtype="float32")
-    assert known(first) == ["de", "th"]
-    heard = first_pass(model.network, [Turn("a", sound(0.6, seed), ("de", "th")) for seed in (0, 1)], OPTIONS)
-    assert [parts[0].language for parts in heard] == ["de", "th"]
-    still = train("still", f"start={first.folder}", "stages.steer.steps=0")
-    assert torch.equal(weights(still)["language.directions"], weights(first)["language.directions"])
-    assert known(train("moved", f"start={first.folder}")) == []
+
+@pytest.fixture(scope="module")
+def trained(teach, whisper, llm):
+    return teach("whisper", f"model.encoder={whisper}", f"model.llm={llm}", "language_probe=24")
+
+
+@pytest.fixture(scope="module")
+def listener(trained):
+    return steermoe.load(trained, dtype="float32").core
+
+
+def test_training_fits_an_identifier_that_is_saved_and_loaded(listener):
+    assert listener.config.languages == ("de", "th")
+    found = first_passes(listener, [Turn("", make(2, 99)) for make in (tone, hiss)], beam=1)
+    assert [first.language for first in found] == ["de", "th"]
+
+
+def test_the_identifier_lasts_until_the_steering_moves(teach, trained):
+    still = teach("still", f"start={trained}", "stages.only={losses: {llm: 1}, lr: {vectors: 0, router: 0}, steps: 1}")
+    assert (still / LANGUAGES).read_bytes() == (trained / LANGUAGES).read_bytes()
+    assert find_model(teach("moved", f"start={trained}"))[0].languages == ()
+
+
+def test_rows_in_a_foreign_language_teach_a_transducer_to_hand_such_turns_over(teach, encoders, trained):
+    shape = [f"model.encoder={encoders['tdt']}", "model.language_layer=1", f"model.fallback={trained}"]
+    core = steermoe.load(teach("european", *shape, "language_probe=24"), dtype="float32").core
+    (native,) = first_passes(core, [Turn("", tone(2, 99))], beam=1)
+    assert (native.language, native.model) == ("de", core) and "_fallback" not in vars(core)
+    (foreign,) = first_passes(core, [Turn("", hiss(2, 99))], beam=1)
+    assert (foreign.language, foreign.model) == ("th", core.fallback)
+
+
+@pytest.fixture
+def keen(core, monkeypatch):
+    """Its decoder judges a stretch by how much of it is tone and how much hiss, which a random one cannot."""
+    original = core.encoder.lower
+
+    def lower(clips):
+        encoded = original(clips)
+        for hidden, clip, frames in zip(encoded.hidden, clips, encoded.frames, strict=True):
+            power = np.square(np.resize(clip, (frames, 320))).mean(1)
+            hidden[:frames, 0] = torch.tensor(np.sign(power - 0.025) * (power > 0))
+        return encoded
+
+    def language_logprobs(encoded, stretches):
+        tonal = (stretches * encoded.hidden[:, None, :, 0]).sum(-1) / stretches.sum(-1).clamp(min=1)
+        signs = torch.tensor([{"de": 1, "th": -1}.get(code, 0) for code in core.decoder.languages])
+        return (5 * tonal[..., None] * signs - 9 * (signs == 0)).log_softmax(-1)
+
+    monkeypatch.setattr(core.encoder, "lower", lower)
+    monkeypatch.setattr(core.decoder, "language_logprobs", language_logprobs)
+    return core
+
+
+def with_pauses(*parts):
+    return np.concatenate([samples for part in parts for samples in (PAUSE, part)][1:])
+
+
+@pytest.mark.parametrize(
+    ("parts", "starts", "languages"),
+    [
+        ([tone(2), hiss(4)], [0, 2.1], ["de", "th"]),
+        ([hiss(2), hiss(2), tone(2.5)], [0, 4.3], ["th", "de"]),
+        ([tone(2), hiss(4), tone(2)], [0, 2.1, 6.3], ["de", "th", "de"]),
+    ],
+    ids=["one pause", "an earlier pause", "there and back"],
+)
+def test_a_turn_is_cut_at_the_quiet_moment_where_its_language_changes(keen, parts, starts, languages):
+    turn = Turn("a", with_pauses(*parts), start=10)
+    found = first_passes(keen, [turn], beam=1, decode="draft")
+    assert [first.language for first in found] == languages
+    assert [first.turn.start - 10 for first in found] == pytest.approx(starts, abs=0.1)
+    np.testing.assert_array_equal(np.concatenate([first.turn.samples for first in found]), turn.samples)
+
+
+@pytest.mark.parametrize(
+    ("parts", "languages"), [((tone, tone), ()), ((hiss, hiss), ()), ((tone, hiss), ("de",))], ids=["de", "th", "told"]
+)
+def test_a_turn_in_one_language_is_not_cut(keen, parts, languages):
+    turn = Turn("a", with_pauses(*(make(3) for make in parts)), languages)
+    assert [*map(len, identify(keen, [turn]))] == [1]

@@ -1,52 +1,100 @@
-import pytest
-from tiny import sound
+from dataclasses import replace
 
-from steermoe.decoding.neighbours import Placed
-from steermoe.decoding.rescoring import ballots, candidates, choose, llm_scores
-from steermoe.decoding.turns import Heard, Turn
-from steermoe.models.encoders.base import Encoded
-from steermoe.models.llm.context import Context
+import pytest
+from tiny import build, first_passes, sound
+
+from steermoe.decoding.nbest import NBest
+from steermoe.decoding.neighbours import InContext
+from steermoe.decoding.rescoring import contenders, llm_scores, second_pass
+from steermoe.decoding.turns import Turn
+from steermoe.models.config import Weights
+from steermoe.models.llm.context import Context, Neighbour
 from steermoe.models.search import Hypothesis
+from steermoe.options import DecodeOptions
 
 BEAM = [
     Hypothesis("I scream.", -1.0, 4),
     Hypothesis("I scream!", -1.2, 4),
     Hypothesis("Ice cream.", -1.5, 4),
+    Hypothesis("", -1.6, 4),
     Hypothesis("Ice ice", -2.0, 4, runaway=True),
     Hypothesis("Eyes cream.", -20.0, 4),
 ]
+ALONE = Context()
 
 
-def test_candidates_are_plausible_and_differ_in_their_words():
-    assert [found.text for found in candidates(BEAM, "en")] == ["I scream.", "Ice cream."]
+def rescored(core, hypotheses, context=ALONE, decode="joint"):
+    (first,) = first_passes(core, [Turn("a", sound(0.1), ("en",))], decode="draft", beam=1)
+    (nbest,) = second_pass([InContext(replace(first, nbest=NBest.of(hypotheses)), context)], DecodeOptions(decode))
+    return nbest
 
 
-def test_the_weight_decides_how_much_the_llm_counts():
-    beam = [BEAM[0], BEAM[2]]
-    assert [choose(beam, [-20, -10], weight) for weight in (0, 0.01, 0.1)] == [beam[0], beam[0], beam[1]]
+def feature(nbest, name):
+    return {candidate.hypothesis.text: candidate.features[name] for candidate in nbest.candidates}
 
 
-def test_one_plausible_hypothesis_skips_the_llm(network):
-    placed = Placed(Heard(Turn("", sound(0.1)), Encoded(None, [], []), "en", BEAM[:2]), Context())
-    assert ballots(network, [placed], [BEAM[:2]], [None], 0.5)[0].best == BEAM[0]
-    assert "llm" not in vars(network)
+@pytest.mark.parametrize(("margin", "kept"), [(0.4, [0]), (6, [0, 2]), (30, [0, 2, 5])])
+def test_contenders_are_within_the_margin_and_differ_in_their_words(margin, kept):
+    assert contenders(NBest.of(BEAM), Weights(), margin).hypotheses == [BEAM[index] for index in kept]
 
 
-def test_a_small_weight_spares_the_llm_what_could_not_win():
-    assert candidates(BEAM, "en", weight=0.02) == BEAM[:1]
-    assert choose([BEAM[0], BEAM[2]], [-99, 0], weight=0.02) == BEAM[0]
+@pytest.mark.parametrize(
+    ("weights", "best"),
+    [({}, 0), ({"llm": 0.01}, 0), ({"llm": 0.1}, 2), ({"llm": 0.1, "length": 0.3}, 0), ({"names": 1}, 2)],
+)
+def test_the_weights_decide_how_much_each_feature_counts(weights, best):
+    first, second = NBest.of([BEAM[0], BEAM[2]]).candidates
+    features = {"llm": -20, "length": 5}, {"llm": -10, "length": 3, "names": 1}
+    nbest = NBest([first.with_features(features[0]), second.with_features(features[1])])
+    assert nbest.ranked(Weights(**weights)).best == BEAM[best]
 
 
-def test_leaving_out_the_shared_beginning_keeps_the_differences(network):
-    beam, chat = [Hypothesis(text, -1.0, 4) for text in ("I see", "I sea", "I see you")], network.llm.chat
-    prompt = chat.around(network.config.architecture.instruction, None)
-    whole = [row[0] for row in network.llm.score([prompt] * 3, [[chat.target(found.text)] for found in beam])]
-    (scores,) = llm_scores(network, [prompt], [beam])
-    assert [score - scores[0] for score in scores] == pytest.approx([score - whole[0] for score in whole], abs=1e-3)
+@pytest.mark.parametrize(("per_token", "best"), [(True, "long"), (False, "short")])
+def test_the_first_pass_counts_as_its_search_ranked(per_token, best):
+    found = [Hypothesis("short", -2.0, 2, per_token=per_token), Hypothesis("long", -3.0, 6, per_token=per_token)]
+    assert NBest.of(found).ranked(Weights()).best.text == best
+
+
+@pytest.mark.parametrize(
+    ("hypotheses", "weight", "decode", "asked"),
+    [
+        (BEAM[:2], 0.5, "joint", False),
+        (BEAM, 0, "joint", False),
+        (BEAM, 0.5, "draft", False),
+        (BEAM, 0.5, "joint", True),
+    ],
+    ids=["one contender", "no weight", "a draft", "a choice"],
+)
+def test_the_llm_is_loaded_only_for_a_choice_in_which_it_counts(whisper, llm, hypotheses, weight, decode, asked):
+    core = build(whisper, llm, {"text": {"llm": weight}})
+    best = rescored(core, hypotheses, decode=decode).best
+    assert ("fast" in vars(core.llms)) == asked and (asked or best == BEAM[0])
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_the_llm_does_not_prefer_a_hypothesis_for_dropping_a_sentence(order):
-    texts, scores = ["She left. Were you happy then?", "She left."][::order], [-40, -15][::order]
-    beam = [Hypothesis(texts[0], -1.0, 8), Hypothesis(texts[1], -1.5, 8)]
-    assert choose(beam, scores, 0.2).text == "She left. Were you happy then?"
+def test_a_heavy_llm_has_its_way_whichever_came_first(whisper, llm, order):
+    texts = ["Hi.", "A far longer text, which a random LLM finds less likely."][::order]
+    found = [Hypothesis(text, -1.0 - index, 4) for index, text in enumerate(texts)]
+    assert rescored(build(whisper, llm, {"text": {"llm": 1}}), found).best.text == "Hi."
+
+
+def test_length_is_counted_in_the_llms_tokens_not_in_words(core):
+    texts = ["a b c", "unquestionably", "你好"]
+    lengths = feature(rescored(core, [Hypothesis(text, -1.0, 4) for text in texts]), "length")
+    assert lengths == {text: len(text.encode()) + 1 for text in texts}
+
+
+def test_the_context_feature_is_the_llms_score_where_a_turn_has_neighbours(core):
+    alone, informed = rescored(core, BEAM), rescored(core, BEAM, Context((Neighbour("Said before."),)))
+    assert set(feature(alone, "context").values()) == {0}
+    assert feature(informed, "context") == feature(informed, "llm") != feature(alone, "llm")
+
+
+def test_leaving_out_the_shared_beginning_keeps_the_differences(core):
+    texts, chat = ["I see", "I sea", "I see you"], core.llm.chat
+    prompt = chat.around(core.config.architecture.instruction, None)
+    whole = [row[0] for row in core.llm.score([prompt] * 3, [[chat.target(text)] for text in texts])]
+    (found,) = llm_scores(core.llm, [prompt], [texts], 999)
+    scores, lengths = zip(*found, strict=True)
+    assert [score - scores[0] for score in scores] == pytest.approx([score - whole[0] for score in whole], abs=1e-3)
+    assert lengths == (2, 2, 6)

@@ -4,7 +4,6 @@ from tiny import write_lines
 
 from steermoe import Model
 from steermoe.evaluation.context import over_errors
-from steermoe.evaluation.masks import visible_turns
 from steermoe.evaluation.parts import CONTEXTS
 from steermoe.evaluation.scoring import score_texts
 from steermoe.manifest import Labels, Row
@@ -23,9 +22,9 @@ def test_scripts_are_scored_apart_and_a_bad_language_is_flagged():
     assert {name: rate.errors for name, rate in score.scripts.items()} == {"words": 2, "characters": 1}
 
 
-def test_the_report_shows_what_context_changed(network, manifest, tmp_path, trusting):
+def test_the_report_shows_what_context_changed(core, manifest, tmp_path, trusting):
     rows = [{"audio": f"{i}.wav", "session": i // 3, "text": "a <b>", "text_completed": "a b c"} for i in range(6)]
-    Model(network).evaluate(write_lines(manifest, rows), decode="llm", context="both", beam=1, contexts=True).save(
+    Model(core).evaluate(write_lines(manifest, rows), decode="llm", context="both", beam=1, contexts=True).save(
         tmp_path
     )
     report = json.loads((tmp_path / "report.json").read_bytes())
@@ -34,8 +33,3 @@ def test_the_report_shows_what_context_changed(network, manifest, tmp_path, trus
     assert effect["gain"] == (alone - report["errors"]) / alone and effect["completed_gain"] is not None
     assert effect["changes"] and "What context changed" in (page := (tmp_path / "report.html").read_text("utf-8"))
     assert "<b>" not in page and (tmp_path / "audit.jsonl").read_text().count("\n") == 1
-
-
-def test_the_masks_that_are_drawn():
-    assert visible_turns("past").tolist() == [[0, 0, 0], [1, 0, 0], [1, 1, 0]]
-    assert visible_turns("both").tolist() == [[0, 1, 1], [1, 0, 1], [1, 1, 0]]

@@ -1,12 +1,14 @@
 import pytest
 import torch
 
-from steermoe.models.aligner import Aligner, Steering, pool
+from steermoe.models.aligner import Aligner, Steering, pool, projection
 
 
 def count(llm_width, rank=None):
     with torch.device("meta"):  # Whisper-large-v3's depth and width
-        return sum(p.numel() for p in Aligner(32, 1280, 8, llm_width, rank).parameters())
+        aligner = Aligner()
+        aligner.steering, aligner.projection = Steering(32, 8, 1280), projection(1280, llm_width, rank)
+    return aligner.size
 
 
 def test_the_published_parameter_counts():

@@ -3,20 +3,19 @@ import math
 import pytest
 import torch
 
-from steermoe.models.search import finish, searching, token_budget
-
-
-def search(*arguments):
-    return finish(searching(*arguments))
-
+from steermoe.models.search import Rules, finish, searching, token_budget
 
 END = 0
+
+
+def search(first, step, budgets, beam, spell):
+    return finish(searching(first, step, Rules(beam, {END}, spell), budgets))
 
 
 def run(table, beam, budget=100):
     """Search a model whose next token depends on its last; the table's first row opens."""
     logprobs = torch.tensor(table).log()
-    return search(logprobs[:1], lambda clips, parents, tokens: logprobs[tokens], [budget], beam, {END}, tuple)[0]
+    return search(logprobs[:1], lambda clips, parents, tokens: logprobs[tokens], [budget], beam, tuple)[0]
 
 
 def test_a_beam_finds_what_greedy_misses():
@@ -41,7 +40,7 @@ def test_running_out_of_tokens_is_marked():
 def recite(tokens):
     """Search a model that can only say `tokens`."""
     steps = iter(torch.eye(50)[[*tokens, END]].log()[:, None])
-    return search(next(steps), lambda *_: next(steps), [999], 1, {END}, list)[0][0]
+    return search(next(steps), lambda *_: next(steps), [999], 1, list)[0][0]
 
 
 @pytest.mark.parametrize("tokens", [[*range(1, 40), *[7, 8] * 10], [*range(1, 40)] * 3])

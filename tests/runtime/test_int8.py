@@ -13,7 +13,7 @@ from steermoe.chat import answer
 from steermoe.models.model import SteerMoE
 from steermoe.runtime.int8 import Int8Linear
 from steermoe.runtime.placement import choose_placement
-from steermoe.store import save_model
+from steermoe.store import load_model, save_model
 
 
 @pytest.fixture
@@ -56,9 +56,9 @@ def test_a_row_is_the_same_in_any_batch_and_none_or_zeros_do_no_harm(linear):
 @pytest.mark.parametrize("kind", CHATS)
 def test_the_llm_scores_in_int8_and_answers_with_its_own_weights(kind, whisper, tmp_path):
     exact = build(whisper, save_llm(tmp_path, kind))
-    tuned = SteerMoE(exact.config, replace(CPU, int8=True))
+    tuned = SteerMoE(exact.config, replace(CPU, int8=True), load_model)
     prompt, beam = exact.llm.chat.around("Go.", None), [exact.llm.chat.target(text) for text in ("to be", "two bees")]
-    wanted, found = (network.fast_llm.score([prompt], [beam])[0] for network in (exact, tuned))
+    wanted, found = (core.fast_llm.score([prompt], [beam])[0] for core in (exact, tuned))
     assert found != wanted and found == pytest.approx(wanted, rel=0.03)
     assert answer(tuned, [prompt], 12) == answer(exact, [prompt], 12)
 
@@ -67,20 +67,20 @@ def test_an_llm_that_reads_its_own_weights_keeps_them(whisper, llm, tmp_path):
     shutil.copytree(llm, tmp_path / "mamba")
     sizes = {"vocab_size": 300, "hidden_size": 16, "num_hidden_layers": 1, "state_size": 4}
     AutoModelForCausalLM.from_config(AutoConfig.for_model("falcon_mamba", **sizes)).save_pretrained(tmp_path / "mamba")
-    tuned = SteerMoE(build(whisper, str(tmp_path / "mamba")).config, replace(CPU, int8=True))
-    assert tuned.scribe is tuned.llm
+    tuned = SteerMoE(build(whisper, str(tmp_path / "mamba")).config, replace(CPU, int8=True), load_model)
+    assert tuned.fast_llm is tuned.llm
 
 
 @pytest.mark.parametrize("shape", [{}, {"lora": 2, "llm_lora": 2}])
 def test_a_saved_model_hears_nearly_the_same(whisper, llm, tmp_path, shape):
-    network = build(whisper, llm, **shape)
-    for name, weight in network.aligner.named_parameters():
+    core = build(whisper, llm, **shape)
+    for name, weight in core.aligner.named_parameters():
         if "lora_B" in name:
             weight.data.normal_(0, 0.3)
-    save_model(network, tmp_path, "")
+    save_model(core, tmp_path, "")
     tuned = steermoe.load(tmp_path, device="cpu", dtype="int8")
-    assert any(isinstance(layer, Int8Linear) for layer in tuned.network.encoder.base.blocks.modules())
-    assert error(tuned.network.encoder.encode([sound(1)]).hidden, network.encoder.encode([sound(1)]).hidden) < 0.06
+    assert any(isinstance(layer, Int8Linear) for layer in tuned.core.encoder.base.blocks.modules())
+    assert error(tuned.core.encoder.encode([sound(1)]).hidden, core.encoder.encode([sound(1)]).hidden) < 0.06
     assert tuned.transcribe(sound(1), rate=16000, words=True).segments
 
 

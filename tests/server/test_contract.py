@@ -10,7 +10,7 @@ from openai.types import audio, chat
 from pydantic import TypeAdapter
 from tiny import encode, sound, spoken
 
-from steermoe import Model
+from steermoe import Model, session
 from steermoe.transcripts.formats import FORMATS
 
 CLIP = encode(sound(0.6))
@@ -18,8 +18,8 @@ LONG = encode(spoken("yes", 31, "no"))
 
 
 @pytest.fixture
-def client(serve, network):
-    return serve(network).client
+def client(serve, core):
+    return serve(core).client
 
 
 def transcribe(client, content=CLIP, **fields):
@@ -49,13 +49,13 @@ def test_models(client):
 
 
 @pytest.mark.parametrize(("format", "ours"), [("text", "txt"), ("srt", "srt"), ("vtt", "vtt")])
-def test_plain_formats_are_those_of_the_command_line(client, network, format, ours):
-    expected = Model(network).transcribe(LONG, beam=1, words=True, language="de")
+def test_plain_formats_are_those_of_the_command_line(client, core, format, ours):
+    expected = Model(core).transcribe(LONG, beam=1, words=True, language="de")
     assert transcribe(client, LONG, response_format=format, language="de").parse() == FORMATS[ours](expected)
 
 
-def test_json_formats(client, network):
-    text = Model(network).transcribe(LONG, beam=1).text
+def test_json_formats(client, core):
+    text = Model(core).transcribe(LONG, beam=1).text
     assert audio.Transcription.model_validate_json(body(transcribe(client, LONG)), strict=True).text == text
     response = transcribe(client, LONG, response_format="verbose_json", timestamp_granularities=["word", "segment"])
     verbose = audio.TranscriptionVerbose.model_validate_json(body(response), strict=True)
@@ -65,13 +65,11 @@ def test_json_formats(client, network):
 
 
 def test_prompt_and_keywords_reach_the_context(client, monkeypatch):
-    from steermoe.server import engine
-
-    seen, original = [], engine.second_pass
-    monkeypatch.setattr(engine, "second_pass", lambda *given: seen.extend(given[1]) or original(*given))
+    seen, original = [], session.second_pass
+    monkeypatch.setattr(session, "second_pass", lambda *given: seen.extend(given[0]) or original(*given))
     transcribe(client, prompt="Before this.", keywords=["Zoë", "Al"], languages=["de", "th"], temperature=0)
     assert (seen[0].context.past[0].text, seen[0].context.keywords) == ("Before this.", ("Zoë", "Al"))
-    assert seen[0].heard.turn.languages == ("de", "th")
+    assert seen[0].item.turn.languages == ("de", "th")
 
 
 @pytest.mark.parametrize("format", ["json", "diarized_json"])
@@ -82,22 +80,22 @@ def test_streamed_transcripts_add_up(client, format):
     assert list(transcribe(client, LONG, stream=True, response_format=format).parse())[-1].text == done.text
 
 
-def test_chat_is_the_python_answer_with_and_without_audio(client, network):
+def test_chat_is_the_python_answer_with_and_without_audio(client, core):
     heard = {"type": "input_audio", "input_audio": {"data": base64.b64encode(CLIP).decode(), "format": "wav"}}
     for content, clip in [("Why?", None), ([heard, {"type": "text", "text": "Why?"}], CLIP)]:
         found = chat.ChatCompletion.model_validate_json(body(complete(client, content)), strict=True)
-        assert found.choices[0].message.content == Model(network).ask("Why?", clip, max_tokens=12, beam=1)
+        assert found.choices[0].message.content == Model(core).ask("Why?", clip, max_tokens=12, beam=1)
         assert (found.choices[0].finish_reason, found.usage.completion_tokens) == ("length", 12)
 
 
-def test_several_turns_are_the_stock_template_and_a_reply_can_be_sent_back(client, network):
+def test_several_turns_are_the_stock_template_and_a_reply_can_be_sent_back(client, core):
     reply = complete(client).parse().choices[0].message
     turns = [{"role": "system", "content": "Be brief. "}, {"role": "user", "content": "Why?"}]
     last = {"role": "user", "content": "And?"}
     usage = complete(client, messages=[*turns, reply, last]).parse().usage
     said = [*turns, {"role": "assistant", "content": reply.content}, last]
     assert usage.prompt_tokens == len(
-        network.llm.chat.tokenizer.apply_chat_template(said, add_generation_prompt=True)["input_ids"]
+        core.llm.chat.tokenizer.apply_chat_template(said, add_generation_prompt=True)["input_ids"]
     )
 
 
@@ -106,14 +104,14 @@ def test_a_temperature_samples_and_a_seed_repeats_it(client):
     assert answers[0] == answers[1] != answers[2]
 
 
-def test_streamed_chinese_and_emoji_come_in_whole_characters(client, network):
-    tokens = iter(network.llm.chat.target(text := "你好 🙂 world"))
+def test_streamed_chinese_and_emoji_come_in_whole_characters(client, core):
+    tokens = iter(core.llm.chat.target(text := "你好 🙂 world"))
 
     def dictate(layer, given, logits):
         logits[..., next(tokens) if logits.shape[0] == 1 else 0] = 1e4
 
-    assert network.llm._opening is not None
-    network.llm.model.get_output_embeddings().register_forward_hook(dictate)
+    assert core.llm._opening is not None
+    core.llm.model.get_output_embeddings().register_forward_hook(dictate)
     *chunks, last = events(
         complete(client, stream=True, max_tokens=99, stream_options={"include_usage": True}), chat.ChatCompletionChunk
     )

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from tiny import SAMPLES, encode, spoken
 
-from steermoe.server import engine
+from steermoe import session
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 MARKUP = '<img src=x onerror="window.hacked = 1"> is <b>text</b>'
@@ -33,7 +33,7 @@ def test_upload_read_play_ask_and_download_by_keyboard(page, serve, model, tmp_p
     requests = []
     page.on("request", lambda request: requests.append(request.url))
     page.on("filechooser", lambda chooser: chooser.set_files(tmp_path / "call.wav"))
-    page.goto(url := serve(model.network).url)
+    page.goto(url := serve(model.core).url)
     page.keyboard.press("Tab")
     expect(page.get_by_role("button", name="Choose a file")).to_be_focused()
     page.keyboard.press("Enter")
@@ -48,11 +48,19 @@ def test_upload_read_play_ask_and_download_by_keyboard(page, serve, model, tmp_p
     assert all(url in request or request.startswith("data:") for request in requests)
 
 
-def test_markup_stays_text_changes_are_marked_and_a_phone_is_wide_enough(page, serve, network, monkeypatch):
-    original, changed = engine.segments, {"text": MARKUP, "first_pass": MARKUP.replace("text", "test")}
-    monkeypatch.setattr(engine, "segments", lambda *given: [replace(found, **changed) for found in original(*given)])
+def change_segments(monkeypatch, **fields):
+    original = session.finish
+
+    def finish(*given):
+        return [replace(event, segment=replace(event.segment, **fields)) for event in original(*given)]
+
+    monkeypatch.setattr(session, "finish", finish)
+
+
+def test_markup_stays_text_changes_are_marked_and_a_phone_is_wide_enough(page, serve, core, monkeypatch):
+    change_segments(monkeypatch, text=MARKUP, first_pass=MARKUP.replace("text", "test"))
     page.set_viewport_size({"width": 340, "height": 700})
-    page.goto(serve(network, key="secret").url)
+    page.goto(serve(core, key="secret").url)
     page.get_by_label("API key").fill("secret")
     page.get_by_label("Tell speakers apart").check()
     page.locator("#file").set_input_files(SAMPLES / "yes.opus")
@@ -62,10 +70,10 @@ def test_markup_stays_text_changes_are_marked_and_a_phone_is_wide_enough(page, s
     assert page.evaluate("[window.hacked, document.documentElement.scrollWidth]") == [None, 340]
 
 
-def test_recording_and_a_bad_file(page, serve, network, monkeypatch):
-    original = engine.segments  # the microphone differs from run to run, and a random model may find no words in it
-    monkeypatch.setattr(engine, "segments", lambda *given: [replace(s, text="Words.") for s in original(*given)])
-    page.goto(serve(network).url)
+def test_recording_and_a_bad_file(page, serve, core, monkeypatch):
+    # The microphone differs from run to run, and a random model may find no words in it.
+    change_segments(monkeypatch, text="Words.")
+    page.goto(serve(core).url)
     page.get_by_role("button", name="Record").click()
     expect(page.get_by_role("status")).to_have_text("Recording…")
     page.wait_for_timeout(700)

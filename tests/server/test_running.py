@@ -55,9 +55,9 @@ def active(server, count):
 
 
 @pytest.fixture
-def held(network, monkeypatch):
+def held(core, monkeypatch):
     """The encoder waits for `go`, notes its `batches`, and runs out of memory on a clip of 777 samples."""
-    original = network.encoder.encode
+    original = core.encoder.lower
 
     def encode(clips):
         encode.batches.append([*map(len, clips)])
@@ -67,25 +67,25 @@ def held(network, monkeypatch):
         return original(clips)
 
     encode.go, encode.batches = threading.Event(), []
-    monkeypatch.setattr(network, "encode", encode)
+    monkeypatch.setattr(core.encoder, "lower", encode)
     yield encode
     encode.go.set()
 
 
-def test_of_32_at_once_only_the_corrupt_one_and_the_one_out_of_memory_fail(serve, network, held):
-    server, clips = serve(network), [encode(sound(0.1 + seed / 100, seed)) for seed in range(30)]
+def test_of_32_at_once_only_the_corrupt_one_and_the_one_out_of_memory_fail(serve, core, held):
+    server, clips = serve(core), [encode(sound(0.1 + seed / 100, seed)) for seed in range(30)]
     with ThreadPoolExecutor(32) as pool:
         results = pool.map(lambda clip: send(server, clip), [*clips, b"corrupt", encode(sound(1)[:777])])
         active(server, 31)
         held.go.set()
         results = list(results)
     assert max(map(len, held.batches)) > 8
-    assert results == [*(found.text for found in Model(network).transcribe_many(clips, beam=1)), 400, 413]
+    assert results == [*(found.text for found in Model(core).transcribe_many(clips, beam=1)), 400, 413]
     assert send(server, clips[0]) == results[0]
 
 
-def test_while_the_models_are_busy_health_answers_and_a_full_queue_is_429(serve, network, held):
-    server = serve(network, requests=2)
+def test_while_the_models_are_busy_health_answers_and_a_full_queue_is_429(serve, core, held):
+    server = serve(core, requests=2)
     with ThreadPoolExecutor(2) as pool:
         waiting = pool.map(send, [server] * 2, [CLIP] * 2)
         active(server, 2)
@@ -95,8 +95,8 @@ def test_while_the_models_are_busy_health_answers_and_a_full_queue_is_429(serve,
     assert f'steermoe_requests_total{{path="{PATH}",status="200"}} 2.0' in fetch(server, "/metrics")[1]
 
 
-def test_a_long_upload_does_not_starve_a_short_one_and_shutdown_finishes_both(serve, network, held):
-    server = serve(network)
+def test_a_long_upload_does_not_starve_a_short_one_and_shutdown_finishes_both(serve, core, held):
+    server = serve(core)
     with ThreadPoolExecutor(2) as pool:
         long = pool.submit(send, server, LONG)
         until(lambda: held.batches)
@@ -109,8 +109,8 @@ def test_a_long_upload_does_not_starve_a_short_one_and_shutdown_finishes_both(se
 
 
 @pytest.mark.parametrize("stream", ["true", "false"])
-def test_a_client_that_goes_stops_its_work_and_its_file_is_closed(serve, network, held, monkeypatch, stream):
-    server, files, original = serve(network), [], UploadFile.__init__
+def test_a_client_that_goes_stops_its_work_and_its_file_is_closed(serve, core, held, monkeypatch, stream):
+    server, files, original = serve(core), [], UploadFile.__init__
     monkeypatch.setattr(
         UploadFile, "__init__", lambda self, **given: files.append(given["file"]) or original(self, **given)
     )
@@ -130,8 +130,8 @@ def test_a_client_that_goes_stops_its_work_and_its_file_is_closed(serve, network
     assert held.batches[1:] == [[4800]]
 
 
-def test_limits_on_bytes_and_on_hours(serve, network):
-    server, silence = serve(network, megabytes=0.1, hours=0.05), encode(np.zeros(200 * 16000), "flac", "flac")
+def test_limits_on_bytes_and_on_hours(serve, core):
+    server, silence = serve(core, megabytes=0.1, hours=0.05), encode(np.zeros(200 * 16000), "flac", "flac")
     unstated = silence[:22] + bytes(4) + silence[26:]  # the header's count of samples
     understated = silence[:22] + (16000).to_bytes(4) + silence[26:]
     assert (
@@ -141,21 +141,21 @@ def test_limits_on_bytes_and_on_hours(serve, network):
     assert fetch(server, "/v1/chat/completions", iter([b" " * 60_000] * 2))[0] == 413
 
 
-def test_a_playlist_opens_nothing(serve, network, tmp_path, monkeypatch):
+def test_a_playlist_opens_nothing(serve, core, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "other.wav").write_bytes(CLIP)
-    assert send(serve(network), b"ffconcat version 1.0\nfile other.wav\n") == 400
+    assert send(serve(core), b"ffconcat version 1.0\nfile other.wav\n") == 400
 
 
-def test_other_origins_and_names_are_refused(serve, network):
-    server = serve(network)
+def test_other_origins_and_names_are_refused(serve, core):
+    server = serve(core)
     assert fetch(server, "/v1/models", Origin=server.url)[0] == 200
     for headers in ({"Origin": "http://other.example"}, {"Origin": "null"}, {"Host": "other.example"}):
         assert fetch(server, PATH, b"", **headers)[0] == fetch(server, "/v1/models", **headers)[0] == 403
 
 
-def test_a_key_guards_all_but_health_and_the_page(serve, network):
-    server = serve(network, key="secret")
+def test_a_key_guards_all_but_health_and_the_page(serve, core):
+    server = serve(core, key="secret")
     assert [fetch(server, path)[0] for path in ("/", "/health", "/metrics", "/v1/models")] == [200, 200, 401, 401]
     assert isinstance(send(server, CLIP), str)
     with pytest.raises(openai.AuthenticationError):
@@ -166,8 +166,8 @@ def test_a_key_guards_all_but_health_and_the_page(serve, network):
     ("path", "body", "status"),
     [("/nowhere", None, 404), (PATH, None, 405), (PATH, b"{}", 400), ("/v1/chat/completions", b"{", 400)],
 )
-def test_every_error_has_the_one_form(serve, network, path, body, status):
-    found, text = fetch(serve(network), path, body)
+def test_every_error_has_the_one_form(serve, core, path, body, status):
+    found, text = fetch(serve(core), path, body)
     assert (found, set(json.loads(text)["error"])) == (status, {"message", "type", "param", "code"})
 
 
@@ -176,6 +176,6 @@ def test_another_address_needs_a_key_and_is_refused_before_anything_is_opened():
         run.serve(None, DecodeOptions(), "0.0.0.0", 0, None, Limits())
 
 
-def test_an_upload_that_stalls_gives_up_its_place(serve, network, monkeypatch):
+def test_an_upload_that_stalls_gives_up_its_place(serve, core, monkeypatch):
     monkeypatch.setattr(guard, "STALLED", 0.05)
-    assert fetch(serve(network), "/v1/chat/completions", b"{", Content_Length="99")[0] == 408
+    assert fetch(serve(core), "/v1/chat/completions", b"{", Content_Length="99")[0] == 408

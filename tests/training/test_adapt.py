@@ -29,8 +29,10 @@ def start_says(monkeypatch, text):
 
 
 def test_it_starts_from_the_shipped_model_unless_told_otherwise(folder, whisper):
-    for start, overrides in (("default", []), (folder, [f"start={folder}"])):
-        assert read_recipe("adapt", overrides).model == find_model(start)[0].architecture.model_copy(update={"tail": 1})
+    assert read_recipe("adapt").model == find_model("default")[0].architecture
+    for start, overrides in (("whisper", []), (folder, [f"start={folder}"])):
+        wanted = find_model(start)[0].architecture.model_copy(update={"tail": 1})
+        assert read_recipe("adapt-whisper", overrides).model == wanted
     assert read_recipe("adapt", [f"model.encoder={whisper}"]).start is None
 
 
@@ -51,8 +53,8 @@ def test_better_weights_are_kept(adapt, folder, monkeypatch):
 
 def test_questions_get_the_audio_tokens_that_they_got_before(train, adapt, monkeypatch):
     def tokens(trained):
-        network = steermoe.load(trained.folder).network
-        return prompts_about(network, [Recording(Row.of("a"), sound(0.6), 16000)], ["What?"], DecodeOptions())[0].audio
+        core = steermoe.load(trained.folder).core
+        return prompts_about(core, [Recording(Row.of("a"), sound(0.6), 16000)], ["What?"], DecodeOptions())[0].audio
 
     start_says(monkeypatch, lambda row: "wrong " * 999)
     first = train("first")
@@ -93,7 +95,7 @@ def test_a_stage_stops_with_its_best_weights_even_across_a_resume(train, monkeyp
     seen = []
 
     def validate(trainer, updater):
-        seen.append(trainer.network.aligner.steering.vectors.detach().clone())
+        seen.append(trainer.model.aligner.steering.vectors.detach().clone())
         return {"head": [3, 1, 2, 1.5][len(seen) - 1]}
 
     monkeypatch.setattr(loop.Trainer, "_validate", validate)
@@ -109,13 +111,13 @@ def test_a_frozen_draft_keeps_its_weight_and_a_probe_drops_what_the_old_projecti
     stage = "stages={only: {losses: {answer: 1}, lr: {vectors: 0, router: 0}, probe: 2, steps: 1}}"
     first = train("first", f"start={folder}", "model={rank: 2}", stage, "stages.only.losses.llm=1")
     config = find_model(train("second", f"start={first.folder}", "model={}", stage).folder)[0]
-    assert (config.skills, config.joint.text) == (("answer", "draft"), 0.5)
+    assert (config.skills, config.rescorer.text.llm) == (("answer", "draft"), 0.5)
 
 
-def test_a_resume_after_the_start_has_changed_is_refused(adapt, folder, network):
+def test_a_resume_after_the_start_has_changed_is_refused(adapt, folder, core):
     adapt(f"start={folder}")
-    network.aligner.steering.scales.data += 1
-    save_model(network, folder, "")
+    core.aligner.steering.scales.data += 1
+    save_model(core, folder, "")
     with pytest.raises(SteerMoEError, match="another recipe or other data"):
         adapt(f"start={folder}")
 

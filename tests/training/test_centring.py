@@ -4,9 +4,9 @@ from tiny import sound
 from steermoe.training.centring import Centring
 
 
-def test_a_step_is_that_of_a_router_whose_input_is_centred(network):
-    steering = network.aligner.steering
-    centring = Centring(network, steering, [sound(1), sound(1, 1)])
+def test_a_step_is_that_of_a_router_whose_input_is_centred(core):
+    steering = core.aligner.steering
+    centring = Centring(core, steering, [sound(1), sound(1, 1)])
     centring.initialize()
     frames, mean = centring.frames[0], centring.means[0]
     assert len(steering.gates(0, frames).argmax(-1).unique()) > 2

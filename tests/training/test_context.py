@@ -58,7 +58,7 @@ def test_the_three_stages_resume_exactly_and_the_last_trains_alone(whisper, llm,
     torch.testing.assert_close(
         weights(train("context", "broken", *stages, *shape)), before := weights(whole), rtol=0, atol=0
     )
-    assert before["attention.sites.0.gate"] != 0 and "context" in steermoe.load(whole.folder).network.config.skills
+    assert before["attention.sites.0.gate"] != 0 and "context" in steermoe.load(whole.folder).core.config.skills
 
     after = weights(
         train("context-only", "more", f"start={whole.folder}", "stages.context.steps=2", "run.score_validations=true")
@@ -90,6 +90,6 @@ def test_two_rows_of_one_clip_are_not_each_others_context():
 
 def test_consistency_with_context_in_the_prompt_and_a_dry_run_on_a_long_recording(train, recipe, manifest, tmp_path):
     stage = "stages.read={losses: {llm: 1, consistency: 0.1}, context: {noisy: 0}, steps: 2}"
-    assert "context" in steermoe.load(train("m", "stages.steer.steps=0", stage).folder).network.config.skills
+    assert "context" in steermoe.load(train("m", "stages.steer.steps=0", stage).folder).core.config.skills
     (tmp_path / "long.wav").write_bytes(encode(sound(35)))
     assert steermoe.dry_run(recipe, write_lines(manifest, [{"audio": "long.wav", "text": "a"}])).clips >= 3

@@ -11,32 +11,32 @@ from steermoe.training.recipe import Augment, Data
 
 
 @pytest.fixture
-def clips(network, manifest):
-    return [clip for clip in check_rows(network, read_manifest(manifest), 0, "") if clip.text]
+def clips(core, manifest):
+    return [clip for clip in check_rows(core, read_manifest(manifest), 0, "") if clip.text]
 
 
-def test_a_plain_epoch_has_every_clip_once(network, clips):
-    batches = list(Planner(network, clips, Augment(), 0).epoch([0], 9))
+def test_a_plain_epoch_has_every_clip_once(core, clips):
+    batches = list(Planner(core, clips, Augment(), 0).epoch([0], 9))
     assert Counter(plan.clips[0] for batch in batches for plan in batch) == Counter(clips)
     assert max(map(len, batches)) == 3
 
 
-def test_balance_evens_out_the_languages(network, clips):
-    batches = Planner(network, clips * 50, Augment(), 1).epoch([0], 60)
+def test_balance_evens_out_the_languages(core, clips):
+    batches = Planner(core, clips * 50, Augment(), 1).epoch([0], 60)
     counts = Counter(plan.clips[0].language for batch in batches for plan in batch)
     assert counts["de"] == pytest.approx(counts["en"], rel=0.1)
 
 
-def test_a_stage_can_ask_for_a_share_of_questions(network, manifest):
-    clips = check_rows(network, read_manifest(manifest), 0, "") * 50
-    plans = [plan for batch in Planner(network, clips, Augment(), 0, answers=0.5).epoch([0], 60) for plan in batch]
+def test_a_stage_can_ask_for_a_share_of_questions(core, manifest):
+    clips = check_rows(core, read_manifest(manifest), 0, "") * 50
+    plans = [plan for batch in Planner(core, clips, Augment(), 0, answers=0.5).epoch([0], 60) for plan in batch]
     assert np.mean([plan.clips[0].row.answer is not None for plan in plans]) == pytest.approx(0.5, abs=0.05)
 
 
-def test_augmented_examples_fit_the_window_and_keep_their_words(network, clips):
-    network.encoder.window = window = 2.0
+def test_augmented_examples_fit_the_window_and_keep_their_words(core, clips):
+    core.encoder.window = window = 2.0
     changes = Augment(**dict.fromkeys(Augment.model_fields, 0.7))
-    for batch in Planner(network, clips * 10, changes, 0).epoch([0], 60):
+    for batch in Planner(core, clips * 10, changes, 0).epoch([0], 60):
         for plan, example in zip(batch, Renderer(changes, Data(), window)(batch), strict=True):
             assert 0 < len(example.samples) <= window * 16000
             assert example.samples.dtype == np.float32 and np.isfinite(example.samples).all()

@@ -20,9 +20,9 @@ def test_it_takes_a_step_and_its_dry_run_counts_what_it_trains(name, encoders, q
     manifest.write_text(manifest.read_text().replace('"de"', '"en"').replace('"question"', '"text": "", "question"'))
     (encoder,) = (path for kind, path in encoders.items() if kind in read_recipe(name).model.encoder.id)
     small = [f"model.encoder={encoder}", f"model.llm={qwen}", "stages.align.steps=1", "run.workers=0", "data.holdout=0"]
-    network = steermoe.load(steermoe.train(name, manifest, output=tmp_path / "model", overrides=small).folder).network
-    assert network.config.skills == (("answer",) if "clotho" in name else ("write",))
-    assert steermoe.dry_run(name, manifest, overrides=small).trainable == network.aligner.size
+    core = steermoe.load(steermoe.train(name, manifest, output=tmp_path / "model", overrides=small).folder).core
+    assert core.config.skills == (("answer",) if "clotho" in name else ("write",))
+    assert steermoe.dry_run(name, manifest, overrides=small).trainable == core.aligner.size
 
 
 def test_lora_has_the_published_size():

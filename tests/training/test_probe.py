@@ -18,11 +18,11 @@ def examples(seeds):
 
 @torch.no_grad()
 def test_new_clips_tokens_lie_nearest_to_their_answers_at_the_size_asked_for(whisper, llm):
-    network = build(whisper, llm, rank=2, pool=25)
-    fit_projection(network, [examples(range(12))], token_scale=10)
-    embeddings = network.llm.model.get_input_embeddings().weight
-    answers = torch.stack([embeddings[network.llm.chat.target(word)[:-1]].mean(0) for word in (" tone", " hiss")])
-    audio = network.projector(network.encoder.encode([example.samples for example in examples(range(20, 23))]))
+    core = build(whisper, llm, rank=2, pool=25)
+    fit_projection(core, [examples(range(12))], token_scale=10)
+    embeddings = core.llm.model.get_input_embeddings().weight
+    answers = torch.stack([embeddings[core.llm.chat.target(word)[:-1]].mean(0) for word in (" tone", " hiss")])
+    audio = core.projector(core.encoder.encode([example.samples for example in examples(range(20, 23))]))
     tokens = torch.stack([clip.mean(0) for clip in audio])
     assert torch.cosine_similarity(tokens[:, None], answers, -1).argmax(1).tolist() == [0, 0, 0, 1, 1, 1]
     assert tokens.norm(dim=1).mean().item() == pytest.approx(10 * embeddings.norm(dim=1).mean().item(), rel=0.3)

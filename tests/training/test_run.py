@@ -1,16 +1,21 @@
 import json
 import logging
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
-from tiny import Killed, encode, kill_at, sound, weights
+from tiny import Killed, build, encode, kill_at, note_calls, sound, weights, write_lines
 
 import steermoe
 from steermoe import SteerMoEError
-from steermoe.models.model import SteerMoE
+from steermoe.manifest import Row
+from steermoe.models.config import ModelConfig
+from steermoe.models.steered import SteeredEncoder
 from steermoe.store import read_tensors
 from steermoe.training import loop, run, updates
+from steermoe.training.corpus import Clip
+from steermoe.training.recipe import Recipe
 
 
 @pytest.mark.parametrize(
@@ -20,6 +25,7 @@ from steermoe.training import loop, run, updates
         ("whisper", "bfloat16", []),
         ("whisper", "bfloat16", ["model.experts=0", "model.lora=2"]),
         ("parakeet", "float32", []),  # it has BatchNorm
+        ("tdt", "float32", []),
         ("w2v-bert", "float32", ["stages.steer.steps=0", "stages.read.losses.head=0"]),
     ],
 )
@@ -29,8 +35,8 @@ def test_only_the_aligner_changes_and_it_stays_float32(
     manifest.write_text(manifest.read_text().replace('"de"', '"en"'))
     original, before = run.build_model, {}
 
-    def tensors(network):
-        models = {"encoder": network.encoder.base.model, "llm": network.llm.model, "aligner": network.aligner}
+    def tensors(core):
+        models = {"encoder": core.encoder.base.model, "llm": core.llm.model, "aligner": core.aligner}
         return {
             (owner, name): tensor.detach().clone()
             for owner, model in models.items()
@@ -39,13 +45,13 @@ def test_only_the_aligner_changes_and_it_stays_float32(
         }
 
     def build(*arguments):
-        before["network"] = network = original(*arguments)
-        before["tensors"] = tensors(network)
-        return network
+        before["core"] = core = original(*arguments)
+        before["tensors"] = tensors(core)
+        return core
 
     monkeypatch.setattr(run, "build_model", build)
     saved = weights(train("model", f"model.encoder={encoders[encoder]}", *overrides, dtype=dtype))
-    for (owner, name), tensor in tensors(before["network"]).items():
+    for (owner, name), tensor in tensors(before["core"]).items():
         assert torch.equal(tensor, before["tensors"][owner, name]) == (owner != "aligner"), name
     assert {tensor.dtype for tensor in saved.values()} == {torch.float32}
 
@@ -114,10 +120,10 @@ def test_the_teachers_outputs_are_cached(train, monkeypatch, manifest, tmp_path)
     manifest.write_text(manifest.read_text().replace("Clip ", "clip x").replace('."', '"'))
     settings = [f"run.cache={tmp_path / 'cache'}", "stages.steer.steps=0", "data.holdout=0", "data.crops=3"]
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        kill_at(patch, SteerMoE, "encode_stock", 1)
+        kill_at(patch, SteeredEncoder, "encode_stock", 1)
         train("asks", *settings)
     first = weights(train("first", *settings))
-    kill_at(monkeypatch, SteerMoE, "encode_stock", 1)
+    kill_at(monkeypatch, SteeredEncoder, "encode_stock", 1)
     kill_at(monkeypatch, run.teachers, "answer", 1)
     assert all(torch.equal(first[name], tensor) for name, tensor in weights(train("second", *settings)).items())
 
@@ -134,20 +140,26 @@ def test_each_group_has_its_own_learning_rate(train):
     [
         ([], ["joint", "draft", "llm"]),
         (["stages.read.steps=0"], ["joint", "draft"]),
-        (["stages.read.losses={llm: 1}"], ["llm"]),  # the steering has moved away from under the head
+        (["stages.read.losses={llm: 1}"], ["llm"]),  # the steering has moved away from under the decoder
         (["stages.read.losses={llm: 1}", "stages.read.lr={vectors: 0, router: 0}"], ["joint", "draft", "llm"]),
     ],
 )
 def test_a_model_records_what_it_can_do_and_does_it(train, overrides, modes):
     model = steermoe.load(train("model", *overrides).folder)
-    assert model.network.config.modes == modes
-    assert model.network.config.decode in modes
+    assert model.core.config.modes == modes
+    assert model.core.config.decode in modes
     assert model.transcribe(sound(0.3), rate=16000, language="en").language == "en"
     assert isinstance(model.ask("What?", sound(0.3), rate=16000, max_tokens=3), str)
 
 
-@pytest.mark.parametrize("loss", ["head", "window", "features", "llm", "ctc", "answer", "distill"])
-def test_each_loss_falls(train, monkeypatch, loss):
+@pytest.mark.parametrize(
+    ("encoder", "loss"),
+    [
+        *(("whisper", loss) for loss in ("head", "window", "features", "llm", "ctc", "answer", "distill")),
+        ("tdt", "head"),
+    ],
+)
+def test_each_loss_falls(train, encoders, monkeypatch, encoder, loss):
     original, values = updates.Updater.step, []
 
     def recording(*arguments):
@@ -157,7 +169,7 @@ def test_each_loss_falls(train, monkeypatch, loss):
     monkeypatch.setattr(updates.Updater, "step", recording)
     stage = f"{{losses: {{{loss}: 1}}, steps: 12, batch_seconds: 99, lr: {{vectors: 0.1, projection: 0.01}}}}"
     plain = ["augment={}", "data.holdout=0", "data.balance=0", "data.wordings={}"]
-    train("model", f"stages={{only: {stage}}}", "model.pool=1", *plain)
+    train("model", f"stages={{only: {stage}}}", "model.pool=1", f"model.encoder={encoders[encoder]}", *plain)
     assert values[-1] < 0.98 * values[0]
 
 
@@ -188,3 +200,43 @@ def test_losses_reach_a_tracker(train):
     assert b"steer/train/head" in events.read_bytes() and b"read/valid/llm" in events.read_bytes()
     with pytest.raises(SteerMoEError, match="tensorbord is unknown"):
         train("other", "run.trackers=[tensorbord]")
+
+
+@pytest.mark.parametrize(
+    ("shape", "stage", "released"),
+    [
+        ({}, {"losses": {"head": 1}}, "2ced3ed9320f42fe"),
+        (
+            {"llm": "b", "attention": {}},
+            {"losses": {"llm": 1}, "context": {}, "augment": {}, "patience": 2},
+            "e11659b6cc8efcc0",
+        ),
+    ],
+)
+def test_the_fingerprint_is_that_of_released_checkpoints(shape, stage, released):
+    """It hashes the dumps of the recipe and the architecture, so a key that is added to either needs `later_key`."""
+    recipe = Recipe(model={"encoder": "a", **shape}, stages={"only": stage})
+    model = SimpleNamespace(config=ModelConfig(architecture=recipe.model))
+    clips = [Clip(Row(audio="a.wav", session="s", turn=1), 1.5, "digest", "Words.", "en")]
+    assert run._fingerprint(model, recipe, clips, clips).hex().startswith(released)
+
+
+def test_only_the_languages_of_the_data_are_steered(train, encoders):
+    trained = train("model", f"model.encoder={encoders['tdt']}", "model.language_layer=1", "stages.read.steps=0")
+    encoder, clips = steermoe.load(trained.folder, dtype="float32").core.encoder, [sound(1)]
+    stock = build(encoders["tdt"], None, tail=0.1, experts=0).encoder.encode(clips).hidden
+    assert [torch.equal(encoder.encode(clips, [code]).hidden, stock) for code in ("de", "en", "fr")] == [
+        False,
+        False,
+        True,
+    ]
+
+
+def test_dev_clips_fit_the_rescorer_and_neither_train_nor_count_in_the_scores(train, tmp_path, monkeypatch):
+    dev = write_lines(tmp_path / "dev.jsonl", [{"audio": "0.wav", "text": "Only in dev.", "language": "en"}])
+    plain = train("plain", "stages.read.steps=0")
+    fits = note_calls(monkeypatch, run, "fit_rescorer")
+    trained = train("dev", "stages.read.steps=0", f"data.dev=[{dev}]")
+    assert "Only in dev." in [row.text for row in fits[0][1]]
+    assert trained.scores["draft"] == plain.scores["draft"]
+    torch.testing.assert_close(weights(trained), weights(plain), atol=0, rtol=0)

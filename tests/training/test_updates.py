@@ -15,9 +15,9 @@ BATCH = [
 ]
 
 
-def step(network, passes=1):
-    losses = Updater(network, STAGE, None, Run(accumulate=passes)).step(BATCH, 1.0)
-    return losses, {name: parameter.grad for name, parameter in network.aligner.named_parameters()}
+def step(core, passes=1):
+    losses = Updater(core, STAGE, None, Run(accumulate=passes)).step(BATCH, 1.0)
+    return losses, {name: parameter.grad for name, parameter in core.aligner.named_parameters()}
 
 
 @pytest.mark.parametrize("passes", [2, 7])
@@ -25,14 +25,14 @@ def test_accumulated_gradients_are_those_of_one_batch(whisper, llm, passes):
     torch.testing.assert_close(step(build(whisper, llm), passes), step(build(whisper, llm)), atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("encoder", ["whisper", "parakeet"])
+@pytest.mark.parametrize("encoder", ["whisper", "parakeet", "tdt"])
 def test_checkpointing_keeps_less_and_changes_no_gradient(encoders, llm, encoder):
-    def measured(network):
+    def measured(core):
         sizes = []
         with torch.autograd.graph.saved_tensors_hooks(
             lambda kept: sizes.append(kept.numel()) or kept, lambda kept: kept
         ):
-            return step(network), sum(sizes)
+            return step(core), sum(sizes)
 
     plain, frugal = build(encoders[encoder], llm), build(encoders[encoder], llm)
     frugal.recompute_activations(llm=True)

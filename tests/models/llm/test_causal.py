@@ -97,8 +97,8 @@ def test_writing_is_greedy_whatever_the_llms_own_config_says(ours, stock, path):
         assert found.text == ours.chat.tokenizer.decode(greedy[0, tokens.shape[1] :], skip_special_tokens=True).strip()
 
 
-def test_the_output_layer_is_not_copied_for_each_row(network):
-    llm = network.llm
+def test_the_output_layer_is_not_copied_for_each_row(core):
+    llm = core.llm
     with torch.profiler.profile(record_shapes=True) as profile:
         llm.write([llm.chat.prompt(text) for text in ("One?", "And two?")], [1, 1])
     vocabulary = llm.model.config.vocab_size

@@ -1,0 +1,39 @@
+import pytest
+import torch
+from tiny import build, sound
+
+import steermoe
+
+KINDS = ["parakeet", "tdt", "w2v-bert"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_batch_encodes_as_its_clips_do_alone(encoders, llm, kind):
+    core = build(encoders[kind], llm)
+    clips = [sound(samples / 16000, samples) for samples in (1, 1279, 2561, 16_000, 16_161, 40_000)]
+    for clip, tokens in zip(clips, core.projector(core.encoder.encode(clips)), strict=True):
+        torch.testing.assert_close(tokens, core.projector(core.encoder.encode([clip]))[0], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_steering_acts_and_leaves_nothing_behind(encoders, kind):
+    core, clips = build(encoders[kind], None), [sound(1)]
+    stock = core.encoder.encode_stock(clips)
+    assert stock.frames[0] == pytest.approx(core.encoder.frame_rate, abs=1)
+    assert not torch.allclose(core.encoder.encode(clips).hidden, stock.hidden, atol=1e-2)
+    assert torch.equal(core.encoder.encode_stock(clips).hidden, stock.hidden)
+
+
+def test_the_stock_encoder_has_no_lora(whisper):
+    core, clips = build(whisper, None, experts=0, lora=2, window=True), [sound(1)]
+    stock = core.encoder.encode_stock(clips).hidden
+    for weight in core.aligner.lora.parameters():
+        weight.data += 0.1
+    assert torch.equal(core.encoder.encode_stock(clips).hidden, stock)
+    assert not torch.allclose(core.encoder.encode(clips).hidden, stock, atol=1e-2)
+
+
+def test_a_plain_parakeet_transcribes_and_a_plain_w2v_bert_cannot(encoders):
+    assert steermoe.load(encoders["parakeet"]).transcribe(sound(1), rate=16000).language == "en"
+    with pytest.raises(steermoe.SteerMoEError, match="has no decoder"):
+        steermoe.load(encoders["w2v-bert"]).transcribe(sound(1), rate=16000)

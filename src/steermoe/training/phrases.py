@@ -69,7 +69,7 @@ def draw_phrases(moments: dict[int, float], level: Level, count: int, choose: ra
 
 
 def as_sentence(words: Sequence[str]) -> str:
-    text = regex.sub(r"^\P{L}*?(?=[\p{L}\p{N}])|[^\p{L}\p{M}\p{N}.?!%]+$", "", " ".join(words))
+    text = regex.sub(r"^[^\p{L}\p{N}]+|[^\p{L}\p{M}\p{N}.?!%]+$", "", " ".join(words))
     return text[:1].upper() + text[1:] + ("." if text and text[-1] not in ".?!" else "")
 
 

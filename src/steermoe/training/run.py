@@ -100,7 +100,8 @@ def train(
     ranks.first(lambda: write_atomically(work / MARK, ""))
     ranks.first(lambda: write_atomically(work / "valid.jsonl", "".join(row.line() for row in rows)))
     cache = Path(settings.run.cache or work / "teachers.sqlite")
-    clips, held = (_teach(model, part, settings, cache) for part in (clips, held))
+    clips = _teach(model, clips, settings, cache) if settings.active_stages else clips
+    held = _teach(model, held, settings, cache)
     _check_targets(settings, clips)
     clips += cut_phrases(model, clips, settings, cache)
     with tracking(settings.run.trackers if ranks.is_first else [], work) as report:

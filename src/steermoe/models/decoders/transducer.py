@@ -101,9 +101,9 @@ class TransducerDecoder(Decoder):
         starts = (written.cumsum(1) < 0.5).sum(1).tolist()
         logprobs = (written * labels.logsumexp(3).clamp(max=0).exp()).sum(1).log().tolist()
         found = []
-        for (tokens, offsets), frames, own in zip(spelt, starts, logprobs, strict=True):
+        for (tokens, offsets), frames, own, length in zip(spelt, starts, logprobs, encoded.frames, strict=True):
             frames = frames[: len(tokens)]
-            end = frames[-1] + self.durations[-1] if frames else 0
+            end = min(frames[-1] + self.durations[-1], length) if frames else 0
             found.append(Alignment(offsets, [*frames, end], own[: len(tokens)]))
         return found
 

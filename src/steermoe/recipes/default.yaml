@@ -19,7 +19,8 @@ data:
   holdout: 0.08
   sounds: true
   phrases: 5
-  balance: 0.5
+  repeats: [1, 4]  # the second manifest is accented speech, which the stock model does worst on
+  balance: 0.35
 augment:
   pause: 0.1
   excerpt: 0.5
@@ -32,8 +33,8 @@ stages:
   steer:
     losses: {head: 1}
     lr: {vectors: 3e-2, scales: 0, router: 5e-4}
-    steps: 600
+    steps: 700
     batch_seconds: 400
 run:
-  validate_every: 200
-  save_every: 200
+  validate_every: 350
+  save_every: 100

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import chain, repeat
 
 from steermoe.audio.reading import SAMPLE_RATE, TooLong
 from steermoe.decoding.turns import Turn, allowed_languages
@@ -206,10 +207,11 @@ def read_corpus(model: SteerMoE, recipe: Recipe, divide: Divide | None = None) -
         for path, rows in manifests.items()
     }
     train, valid = [], clips[data.valid] if data.valid else []
-    for path in data.train:
+    for path, repeats in zip(data.train, chain(data.repeats, repeat(1)), strict=False):
         kept, held = hold_out(clips[path], 0 if data.valid else data.holdout, recipe.seed)
         choose = random.Random(recipe.seed)
-        train += [clip for clip in kept if data.short == 1 or not _is_short(clip) or choose.random() < data.short]
+        kept = [clip for clip in kept if data.short == 1 or not _is_short(clip) or choose.random() < data.short]
+        train += kept * repeats
         valid += held
     if not all(clip.digest for clip in valid):
         valid = check_rows(model, [clip.row for clip in valid], workers, "validation")

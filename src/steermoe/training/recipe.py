@@ -3,7 +3,7 @@
 import os
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from steermoe.models.config import Architecture, Evidence, Settings, Skill, later_key
 
@@ -23,6 +23,7 @@ class Data(Settings):
     sounds: bool = False  # rows with a question and no text hold no speech
     short: Share = 1.0  # of the turns under two characters, those that are kept
     crops: int = Field(default=0, ge=0)  # short pieces of the clips, transcribed by the teacher
+    repeats: list[PositiveInt] = later_key([])  # how many times each of the first manifests counts in an epoch
     phrases: int = later_key(0, ge=0)  # pieces of one or a few words that are tried from each clip
     dev: list[str] = later_key([])  # more manifests, for fitting the rescorer and the smoothing of languages alone
     balance: Share = 0.0  # 0 samples languages as they come, 1 equally

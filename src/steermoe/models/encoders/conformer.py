@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoFeatureExtractor, AutoModel
@@ -16,6 +18,7 @@ from steermoe.models.hub import frozen, pretrained
 from steermoe.runtime.placement import Placement
 
 SHORTEST = SAMPLE_RATE // 10  # samples; features are normalised by their variance, which takes a few frames
+LOG_GUARD, DEVIATION_GUARD = 2**-24, 1e-5  # as Parakeet was trained
 
 
 class Conformer:
@@ -30,14 +33,9 @@ class Conformer:
         self.width: int = self.model.encoder.config.hidden_size
         self._extractor = pretrained(AutoFeatureExtractor, base)
 
-    def _features(self, clips: Sequence[Waveform], tail: float) -> tuple[Tensor, list[int]]:
-        """(clips, frames, bins), and each clip's frames. One at a time, since they are normalised over the clip."""
-        rows = []
-        for clip in clips:
-            silence = max(int(min(tail * SAMPLE_RATE, self.window * SAMPLE_RATE - len(clip))), SHORTEST - len(clip))
-            found = self._extractor(np.pad(clip, (0, silence)), sampling_rate=SAMPLE_RATE, return_tensors="pt")
-            rows.append(found.input_features[0, : found.attention_mask.sum()])
-        return pad_sequence(rows, batch_first=True).to(self.model.device, self.model.dtype), [*map(len, rows)]
+    def _padded(self, clip: Waveform, tail: float) -> Waveform:
+        silence = max(int(min(tail * SAMPLE_RATE, self.window * SAMPLE_RATE - len(clip))), SHORTEST - len(clip))
+        return np.pad(clip, (0, silence))
 
     def norm(self, hidden: Tensor) -> Tensor:
         """Each Conformer layer ends in its own norm, so there is no final one."""
@@ -52,9 +50,35 @@ class Parakeet(Conformer):
         self._stride: int = self.model.encoder.config.subsampling_factor
         self.frame_rate: float = SAMPLE_RATE / self._extractor.hop_length / self._stride
 
+    def log_mel(self, clips: Sequence[Waveform]) -> tuple[Tensor, list[int]]:
+        """(clips, frames, bins), each normalised over its own frames, and how many those are.
+
+        transformers' feature extractor gives the same, but on the CPU, where it takes longer than a GPU's whole step.
+        """
+        settings, device = self._extractor, self.model.device
+        samples = pad_sequence([torch.from_numpy(clip) for clip in clips], batch_first=True).float().to(device)
+        emphasised = samples - (settings.preemphasis or 0.0) * F.pad(samples[:, :-1], (1, 0))
+        emphasised *= length_mask([*map(len, clips)], samples)
+        window = torch.hann_window(settings.win_length, periodic=False, device=device)
+        spectrum = torch.stft(
+            emphasised,
+            settings.n_fft,
+            settings.hop_length,
+            len(window),
+            window,
+            pad_mode="constant",
+            return_complex=True,
+        )
+        mel = (settings.mel_filters.to(device) @ spectrum.abs().square() + LOG_GUARD).log().mT
+        lengths = [len(clip) // settings.hop_length for clip in clips]
+        real = length_mask(lengths, mel)[..., None]
+        centred = (mel - (mel * real).sum(1, True) / real.sum(1, True)) * real
+        deviation = (centred.square().sum(1, True) / (real.sum(1, True) - 1)).sqrt()
+        return (centred / (deviation + DEVIATION_GUARD))[:, : max(lengths)], lengths
+
     def embed(self, clips: Sequence[Waveform], tail: float) -> Encoded:
-        features, lengths = self._features(clips, tail)
-        encoder = self.model.encoder
+        features, lengths = self.log_mel([self._padded(clip, tail) for clip in clips])
+        encoder, features = self.model.encoder, features.to(self.model.dtype)
         hidden = encoder.subsampling(features, length_mask(lengths, features).long()) * encoder.input_scale
         frames = [-(-length // self._stride) for length in lengths]
         return Encoded(hidden, frames, [len(clip) / SAMPLE_RATE for clip in clips])
@@ -78,7 +102,13 @@ class W2vBert(Conformer):
         super().__init__(AutoModel, base, placement)
 
     def embed(self, clips: Sequence[Waveform], tail: float) -> Encoded:
-        features, frames = self._features(clips, tail)
+        # One clip at a time, since its features are normalised over the clip.
+        found = (self._extractor(self._padded(c, tail), sampling_rate=SAMPLE_RATE, return_tensors="pt") for c in clips)
+        rows = [own.input_features[0, : own.attention_mask.sum()] for own in found]
+        features, frames = (
+            pad_sequence(rows, batch_first=True).to(self.model.device, self.model.dtype),
+            [*map(len, rows)],
+        )
         hidden = self.model.feature_projection(features)[0] * length_mask(frames, features)[..., None]
         return Encoded(hidden, frames, [len(clip) / SAMPLE_RATE for clip in clips])
 

@@ -29,6 +29,7 @@ _PLAIN_SIGNS = str.maketrans("’‘;–—", "'',  ")
 class TransducerDecoder(Decoder):
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model, tokenizer)
+        model.decoder.float()  # the prediction network is small, and not every device has an LSTM in half precision
         self.blank: int = model.config.blank_token_id
         self.durations: list[int] = list(model.config.durations)
         vocabulary = tokenizer.get_vocab()
@@ -61,7 +62,7 @@ class TransducerDecoder(Decoder):
         rows = [torch.tensor([self.blank, *tokens, self.blank]) for tokens in texts]
         tokens = pad_sequence(rows, batch_first=True, padding_value=self.blank).to(self.model.device)
         with torch.no_grad():
-            return self.model.decoder(tokens[:, :-1]).float(), tokens[:, 1:]
+            return self.model.decoder(tokens[:, :-1]), tokens[:, 1:]
 
     def _node_logprobs(self, heard: Tensor, predicted: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor]:
         """Those of the tokens and of the durations, at `nodes`: (3, count) clips, frames and tokens written."""

@@ -34,7 +34,9 @@ class TransducerSearch:
 
     def __call__(self, projected: Tensor, frames: Sequence[int], biases: Sequence[Match]) -> list[list[Path]]:
         """Each clip's paths, best first. `projected` is the encoder's side of the joint network's input."""
-        start = projected.new_zeros(1 + 2 * self.model.decoder.lstm.num_layers, projected.shape[-1])
+        start = projected.new_zeros(
+            1 + 2 * self.model.decoder.lstm.num_layers, projected.shape[-1], dtype=torch.float32
+        )
         beams = [[Path((), 0.0, bias, start, self.blank)] for bias in biases]
         while True:
             # Of each clip, the paths that are furthest behind move on, so that rivals have heard about as much.

@@ -1,9 +1,10 @@
 """Parakeet's token-and-duration transducer (TDT) as the decoder. It cannot be told a language; steering does that."""
 
-import re
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
+import regex
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -21,6 +22,8 @@ from steermoe.models.search import Hypothesis
 EUROPEAN = tuple("bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk".split())  # noqa: SIM905
 UNKNOWN = "<unk>"
 NODES_AT_ONCE = {"cpu": 2**10, "cuda": 2**15}  # of a lattice; all its logits together would take gigabytes
+# Of those that are not written in Latin letters. A turn is written in its language's script, with Latin for names.
+SCRIPTS = {"bg": "Cyrillic", "el": "Greek", "ru": "Cyrillic", "uk": "Cyrillic"}
 # Letters that the vocabulary of v3 lacks. It writes its unknown token for them, so they need the language.
 UNSPELT_LETTERS = {"el": "ς", "ro": "ț"}
 _PLAIN_SIGNS = str.maketrans("’‘;–—", "'',  ")
@@ -35,7 +38,19 @@ class TransducerDecoder(Decoder):
         vocabulary = tokenizer.get_vocab()
         self.languages = EUROPEAN if "я" in vocabulary else ("en",)
         self._symbols = {symbol for token in vocabulary if token[0] != "<" for symbol in token}
-        self._controls = {id for token, id in vocabulary.items() if re.fullmatch(r"<.+>", token) and token != UNKNOWN}
+        self._controls = {
+            id for token, id in vocabulary.items() if regex.fullmatch(r"<.+>", token) and token != UNKNOWN
+        }
+        self._in_script = {
+            script: torch.zeros(model.config.vocab_size, dtype=torch.bool) for script in SCRIPTS.values()
+        }
+        for script, tokens in self._in_script.items():
+            tokens[[id for token, id in vocabulary.items() if regex.search(rf"\p{{{script}}}", token)]] = True
+
+    def _barred(self, language: str | None) -> Tensor:
+        """(vocabulary,): true for the tokens in a script that `language` is not written in."""
+        others = [own for script, own in self._in_script.items() if language and script != SCRIPTS.get(language)]
+        return reduce(torch.logical_or, others, torch.zeros(self.model.config.vocab_size, dtype=torch.bool))
 
     def tokenize(self, text: str) -> list[int]:
         """Signs that the vocabulary lacks, such as quotation marks, are left out. Such letters are unknown tokens."""
@@ -44,14 +59,16 @@ class TransducerDecoder(Decoder):
 
     def spell(self, tokens: Sequence[int], language: str | None = None) -> str:
         text = super().spell([token for token in tokens if token not in self._controls])
-        text = re.sub(rf"(?<=\w){UNKNOWN}|{UNKNOWN}(?=\w)", UNSPELT_LETTERS.get(language or "", ""), text)
+        text = regex.sub(rf"(?<=\w){UNKNOWN}|{UNKNOWN}(?=\w)", UNSPELT_LETTERS.get(language or "", ""), text)
         return " ".join(text.replace(UNKNOWN, "").split())
 
     def search(
         self, encoded: Encoded, languages: Sequence[str | None], beam: int, biases: Sequence[Match] | None = None
     ) -> list[list[Hypothesis]]:
         projected = self.model.encoder_projector(encoded.hidden)
-        found = TransducerSearch(self.model, beam)(projected, encoded.frames, biases or [UNBIASED] * len(languages))
+        barred = torch.stack([*map(self._barred, languages)]).to(projected.device)
+        search = TransducerSearch(self.model, beam)
+        found = search(projected, encoded.frames, barred, biases or [UNBIASED] * len(languages))
         return [
             [Hypothesis(self.spell(p.tokens, language), p.logprob, len(p.tokens) + 1, per_token=False) for p in paths]
             for paths, language in zip(found, languages, strict=True)

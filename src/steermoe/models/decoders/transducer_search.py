@@ -32,8 +32,13 @@ class TransducerSearch:
         self.model, self.beam = model, beam
         self.blank: int = model.config.blank_token_id
 
-    def __call__(self, projected: Tensor, frames: Sequence[int], biases: Sequence[Match]) -> list[list[Path]]:
-        """Each clip's paths, best first. `projected` is the encoder's side of the joint network's input."""
+    def __call__(
+        self, projected: Tensor, frames: Sequence[int], barred: Tensor, biases: Sequence[Match]
+    ) -> list[list[Path]]:
+        """Each clip's paths, best first. `projected` is the encoder's side of the joint network's input.
+
+        `barred`, (clips, vocabulary), is true for the tokens that a clip may not have.
+        """
         start = projected.new_zeros(
             1 + 2 * self.model.decoder.lstm.num_layers, projected.shape[-1], dtype=torch.float32
         )
@@ -46,7 +51,8 @@ class TransducerSearch:
                 return [sorted(beam, key=lambda path: -path.logprob - path.match.final_bonus) for beam in beams]
             clips, paths = [clip for clip, _ in due], self._predict([path for _, path in due])
             beams = [[p for p in beam if not p.frame == now[c] < frames[c]] for c, beam in enumerate(beams)]
-            for clip, longer in zip(clips, self._extend(projected[clips, [now[c] for c in clips]], paths), strict=True):
+            extended = self._extend(projected[clips, [now[clip] for clip in clips]], barred[clips], paths)
+            for clip, longer in zip(clips, extended, strict=True):
                 beams[clip] += longer
             for clip in set(clips):
                 beams[clip] = self._prune(beams[clip])
@@ -64,11 +70,12 @@ class TransducerSearch:
         states = iter(torch.stack([network.decoder_projector(hidden), *after], 1))
         return [path if path.unread is None else replace(path, state=next(states), unread=None) for path in paths]
 
-    def _extend(self, heard: Tensor, paths: list[Path]) -> Iterator[list[Path]]:
+    def _extend(self, heard: Tensor, barred: Tensor, paths: list[Path]) -> Iterator[list[Path]]:
         """Each path's continuations at its frame of `heard`, (paths, width)."""
         config = self.model.config
         logits = joint(self.model, heard, torch.stack([path.state[0] for path in paths]))
-        rows = continuations(logits[:, : config.vocab_size].log_softmax(-1), self.beam, [path.match for path in paths])
+        logprobs = logits[:, : config.vocab_size].masked_fill(barred, -torch.inf).log_softmax(-1)
+        rows = continuations(logprobs, self.beam, [path.match for path in paths])
         for path, row, choice in zip(paths, rows, logits[:, config.vocab_size :].argmax(-1).tolist(), strict=True):
             longer, least, move = [], max(row.values()) - PRUNING, config.durations[choice]
             for token, logprob in row.items():

@@ -3,14 +3,11 @@ import itertools
 import re
 
 import av
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
 
 from steermoe import Segment, Transcript, Word
-from steermoe.decoding.timing import monotonic
 from steermoe.text.normalize import written_words
 from steermoe.transcripts.formats import FORMATS
 from steermoe.transcripts.subtitles import JOINER, LINE, LONGEST, cues
@@ -61,14 +58,3 @@ def test_speakers_are_named_where_there_are_several():
     assert FORMATS["txt"](Transcript("", one)) == "Hi. Well?\n"
     assert FORMATS["txt"](both) == "A: Hi. Well?\n<B>: Yes.\n"
     assert "<v &lt;B&gt;>Yes." in FORMATS["vtt"](both) and "A: Hi." in FORMATS["srt"](both)
-
-
-@given(arrays(np.float64, st.tuples(st.integers(2, 4), st.integers(1, 5)), elements=st.integers(-5, 5)))
-def test_the_alignment_is_the_best_of_all_in_order(affinity):
-    rows, frames = affinity.shape
-
-    def worth(starts):
-        return sum(row[a:b].sum() for row, a, b in zip(affinity, starts, [*starts[1:], frames], strict=True))
-
-    every = itertools.combinations_with_replacement(range(frames + 1), rows - 1)
-    assert worth(monotonic(affinity)) == max(worth([0, *starts]) for starts in every)

@@ -1,9 +1,14 @@
 """What every decoder promises."""
 
+import itertools
 import math
 
+import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from tiny import build, sound
 
 from steermoe.models.decoders.base import monotonic
@@ -89,5 +94,12 @@ def test_a_biased_search_finds_a_phrase_that_the_plain_one_does_not(core, encode
     assert [found[0].text for found in biased[1:]] == [found[0].text for found in plain[1:]]
 
 
-def test_the_monotonic_path_takes_the_rows_in_order():
-    assert monotonic(torch.tensor([[1.0, 1, 0, 0, 0, 0], [0, 0, 1, 1, 1, 0], [1.5, 0, 0, 0, 0, 1]])) == [0, 2, 5]
+@given(arrays(np.float64, st.tuples(st.integers(2, 4), st.integers(1, 5)), elements=st.integers(-5, 5)))
+def test_the_alignment_is_the_best_of_all_in_order(affinity):
+    rows, frames = affinity.shape
+
+    def worth(starts):
+        return sum(row[a:b].sum() for row, a, b in zip(affinity, starts, [*starts[1:], frames], strict=True))
+
+    every = itertools.combinations_with_replacement(range(frames + 1), rows - 1)
+    assert worth(monotonic(torch.tensor(affinity))) == max(worth([0, *starts]) for starts in every)

@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pytest
 import torch
+from steermoe.decoding.pipeline import recognize
 from tiny import SAMPLES, sample
 from transformers import WhisperProcessor
 
 import steermoe
-from steermoe.decoding.pipeline import recognize
 from steermoe.decoding.turns import Turn
 from steermoe.models.search import token_budget
 from steermoe.options import DecodeOptions

@@ -18,7 +18,7 @@ import torch
 from steermoe.audio.reading import Waveform
 from steermoe.audio.voice import Piece, TurnFinder
 from steermoe.decoding.first_pass import FirstPass, first_pass, with_listed_heard
-from steermoe.decoding.languages import Identified, identify
+from steermoe.decoding.identification import Identified, identify
 from steermoe.decoding.nbest import NBest
 from steermoe.decoding.neighbours import InContext, Window
 from steermoe.decoding.rescoring import TurnInContext, second_pass

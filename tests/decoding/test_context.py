@@ -8,7 +8,7 @@ from tiny import build, note_calls, sound, with_context, write_lines
 
 from steermoe import Model, SteerMoEError, session
 from steermoe.decoding.first_pass import FirstPass
-from steermoe.decoding.languages import Identified
+from steermoe.decoding.identification import Identified
 from steermoe.decoding.nbest import NBest
 from steermoe.decoding.neighbours import InContext, Window
 from steermoe.decoding.turns import End, Turn

@@ -8,10 +8,11 @@ import torch
 from tiny import encode, first_passes, hiss, sound, write_lines
 
 import steermoe
-from steermoe.decoding.languages import choose_languages, identify
+from steermoe.decoding.identification import identify
+from steermoe.decoding.languages import choose_languages
 from steermoe.decoding.neighbours import InContext
 from steermoe.decoding.turns import Turn
-from steermoe.models.llm.context import Context, Neighbour
+from steermoe.models.llm.context import Context
 from steermoe.store import LANGUAGES, find_model
 
 PAUSE = np.zeros(3200, np.float32)
@@ -28,7 +29,7 @@ def scores(core, **chances):
 def chosen(core, own, company=(), allowed=()):
     core.identifier.stranger_cost.fill_(2)
     ((found,),) = identify(core, [Turn("a", sound(1), allowed)])
-    context = Context(tuple(Neighbour("", languages=scores(core, **{code: 1})) for code in company))
+    context = Context(tuple(replace(found, scores=scores(core, **{code: 1})).as_neighbour() for code in company))
     return choose_languages(core, [InContext(replace(found, scores=scores(core, **own)), context)])[0].language
 
 

@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from steermoe.decoding.languages import Choice, Identified, choose_languages, identify, identify_whole, stock_languages
+from steermoe.decoding.identification import Identified, identify, identify_whole, stock_languages
+from steermoe.decoding.languages import Choice, choose_languages
 from steermoe.decoding.nbest import NBest
 from steermoe.decoding.neighbours import InContext
 from steermoe.decoding.turns import Turn, batch_seconds, turn_size

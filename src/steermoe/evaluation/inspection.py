@@ -13,7 +13,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from steermoe.decoding.languages import choose_languages, identify_whole
+from steermoe.decoding.identification import identify_whole
+from steermoe.decoding.languages import choose_languages
 from steermoe.decoding.neighbours import InContext
 from steermoe.decoding.turns import Turn
 from steermoe.errors import SteerMoEError

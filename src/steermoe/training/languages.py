@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import torch
 
-from steermoe.decoding.languages import stretch_features
+from steermoe.decoding.identification import stretch_features
 from steermoe.decoding.turns import SHORTEST_SECONDS, batch_seconds
 from steermoe.models.language_id import OTHER
 from steermoe.models.model import SteerMoE

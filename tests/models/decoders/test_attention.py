@@ -1,11 +1,11 @@
 import torch
 from tiny import sound
 
-from steermoe.models.decoders.attention import _Decoding
+from steermoe.models.decoders.attention import DecoderState
 
 
 def force(decoder, encoded, texts, languages):
-    return decoder.force(_Decoding(decoder.model, encoded), texts, languages)
+    return decoder.force(DecoderState(decoder.model, encoded), texts, languages)
 
 
 def test_it_is_transformers_decoder(core):

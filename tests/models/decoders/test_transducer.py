@@ -57,7 +57,9 @@ def test_greedy_search_is_that_of_transformers(core, encoders):
         theirs = model.generate(**inputs, decoder_start_token_id=blank, suppress_tokens=durations, max_new_tokens=200)
         steps += (tokens := theirs.sequences[0, 1:].tolist())
         encoded = core.encoder.encode_stock([clip])
-        ((ours,),) = TransducerSearch(model, 1)(model.encoder_projector(encoded.hidden), encoded.frames, [UNBIASED])
+        ((ours,),) = TransducerSearch(model, 1)(
+            model.encoder_projector(encoded.hidden), encoded.frames, torch.zeros(1, blank + 1, dtype=bool), [UNBIASED]
+        )
         assert list(ours.tokens) == [token for token in tokens if token != blank]
     assert blank in steps and len(set(steps)) > 3
 

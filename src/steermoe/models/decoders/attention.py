@@ -38,7 +38,7 @@ def _attend(attention: Any, states: Tensor, memory: KeysValues, mask: Tensor | N
     return attention.out_proj(attend(queries, *memory, mask).transpose(1, 2).flatten(2))
 
 
-class _Decoding:
+class DecoderState:
     """The decoder's state for a batch.
 
     transformers' decoder cannot mask a batch's padding frames, and copies the audio's keys for
@@ -151,7 +151,7 @@ class AttentionDecoder(Decoder):
     def search(
         self, encoded: Encoded, languages: Sequence[str | None], beam: int, biases: Sequence[Match] | None = None
     ) -> list[list[Hypothesis]]:
-        state, device = _Decoding(self.model, encoded), encoded.hidden.device
+        state, device = DecoderState(self.model, encoded), encoded.hidden.device
         encoded.memo.clear()  # so that each clip's share is freed when it is done
         opening = self._logits(state.read(torch.full((len(languages), 1), self.start, device=device))[:, 0])
         quiet = opening.softmax(-1)[:, self.no_speech] > NO_SPEECH_PROBABILITY
@@ -172,13 +172,13 @@ class AttentionDecoder(Decoder):
         ]
 
     def language_logprobs(self, encoded: Encoded, stretches: Tensor) -> Tensor:
-        state = _Decoding(self.model, encoded)
+        state = DecoderState(self.model, encoded)
         state.audio_mask = stretches[:, None]
         start = torch.full((stretches.shape[0] * stretches.shape[1], 1), self.start, device=stretches.device)
         logits = F.linear(state.read(start), self.language_rows.to(self.model.dtype))
         return logits.float().log_softmax(-1).view(*stretches.shape[:2], -1)
 
-    def force(self, state: _Decoding, texts: Sequence[str], languages: Sequence[str | None]) -> Forced:
+    def force(self, state: DecoderState, texts: Sequence[str], languages: Sequence[str | None]) -> Forced:
         """Predict `texts`. Each clip's first target is its language, or that it has no speech."""
         inputs, wanted = [], []
         for text, language in zip(texts, languages, strict=True):
@@ -192,7 +192,9 @@ class AttentionDecoder(Decoder):
         places = (targets >= 0).nonzero(as_tuple=True)
         return Forced(self._logits(hidden[places]), targets[places], places[0], hidden[places])
 
-    def _token_logprobs(self, state: _Decoding, texts: Sequence[str], languages: Sequence[str | None]) -> list[Tensor]:
+    def _token_logprobs(
+        self, state: DecoderState, texts: Sequence[str], languages: Sequence[str | None]
+    ) -> list[Tensor]:
         """For each text, those of its tokens and of the end token."""
         forced = self.force(state, texts, languages)
         logprobs = -F.cross_entropy(forced.logits, forced.targets, reduction="none")
@@ -200,12 +202,12 @@ class AttentionDecoder(Decoder):
 
     def score(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> Tensor:
         return torch.stack(
-            [row.sum() for row in self._token_logprobs(_Decoding(self.model, encoded), texts, languages)]
+            [row.sum() for row in self._token_logprobs(DecoderState(self.model, encoded), texts, languages)]
         )
 
     def align(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> list[Alignment]:
         """By the heads that follow the speech: as it predicts a token, the decoder attends to where that is said."""
-        state = _Decoding(self.model, encoded)
+        state = DecoderState(self.model, encoded)
         logprobs = self._token_logprobs(state, texts, languages)
         weights = torch.stack([state.attention(layer, head) for layer, head in self.alignment_heads], 1)
         found = []
@@ -219,13 +221,13 @@ class AttentionDecoder(Decoder):
     def loss(
         self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None], stock: Encoded | None
     ) -> tuple[Tensor, Tensor | None]:
-        forced = self.force(_Decoding(self.model, encoded), texts, languages)
+        forced = self.force(DecoderState(self.model, encoded), texts, languages)
         logprobs = forced.logits.log_softmax(-1)
         costs = F.nll_loss(logprobs, forced.targets, reduction="none")
         if stock is None:
             return costs, None
         with torch.no_grad():
-            teacher = self.force(_Decoding(self.model, stock), texts, languages).logits.log_softmax(-1)
+            teacher = self.force(DecoderState(self.model, stock), texts, languages).logits.log_softmax(-1)
         divergence = F.kl_div(logprobs, teacher, reduction="none", log_target=True).sum(-1)
         # The teacher invents words in silence, so it teaches speech only. There it alone teaches the
         # language: labels would draw every other language towards the few in the data.

@@ -1,9 +1,9 @@
 """What a turn may know of its conversation, and the two ways in which that reaches the LLM."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -28,7 +28,7 @@ class Neighbour:
     speaker: str | None = None
     id: str | None = None  # of the turn that it was heard in; None for text that was given
     audio: Tensor | None = field(default=None, compare=False)  # its audio tokens, for where there is no text
-    languages: Mapping[str, float] = field(default_factory=dict, compare=False)  # its scores, by its own sound
+    identified: Any = field(default=None, compare=False, repr=False)  # its language scores, if it came as audio
 
 
 def is_filler(text: str) -> bool:

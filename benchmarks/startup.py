@@ -10,8 +10,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import torch
-
 from steermoe.runtime.placement import Placement
 from steermoe.training.build import build_model
 from steermoe.training.corpus import read_corpus
@@ -32,8 +30,8 @@ if __name__ == "__main__":
                 print(json.dumps(row | {"text": text, "language": "en", "session": index // 100}), file=file)
         began = time.monotonic()
         recipe = read_recipe("base", data={"train": [str(manifest)], "crops": 0, "holdout": 1e-4})
-        network = build_model(recipe, Placement(torch.device("meta"), torch.float32))
-        clips, _ = read_corpus(network, recipe)
-        next(Planner(network, clips, recipe.augment, recipe.data.balance).epoch([0], 60))
+        model = build_model(recipe, Placement.without_weights())
+        clips, _ = read_corpus(model, recipe)
+        next(Planner(model, clips, recipe.augment, recipe.data.balance).epoch([0], 60))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         print(f"{len(clips)} clips: {time.monotonic() - began:.0f} s, {peak:.2f} GB")

@@ -19,9 +19,10 @@ from transformers import AutoConfig, GenerationConfig, PreTrainedModel
 
 from steermoe.manifest import read_manifest
 from steermoe.models.config import Architecture, ModelConfig
-from steermoe.models.llm.context import Context
+from steermoe.models.llm.context import Context, transcription_prompt
 from steermoe.models.model import SteerMoE
 from steermoe.runtime.placement import choose_placement
+from steermoe.store import load_model
 from steermoe.training.examples import Example
 from steermoe.training.recipe import Losses, Run, Stage
 from steermoe.training.updates import Updater
@@ -74,6 +75,7 @@ if __name__ == "__main__":
     ours = SteerMoE(
         ModelConfig(architecture=Architecture(encoder=given.encoder, llm=given.llm, instruction="Transcribe.")),
         placement,
+        load_model,
     )
     ours.llm.stops = set()
     if given.checkpointing:
@@ -81,9 +83,8 @@ if __name__ == "__main__":
 
     @torch.inference_mode()
     def write(count: int) -> None:
-        prompts = [
-            ours.transcription(audio, Context(), None) for audio in ours.audio_tokens(ours.encode(clips[:count]))
-        ]
+        tokens, shape = ours.projector(ours.encoder.encode(clips[:count])), ours.config.architecture
+        prompts = [transcription_prompt(ours.llm, shape, audio, Context(), None) for audio in tokens]
         ours.llm.write(prompts, [TOKENS] * count, stop_loops=False)
 
     batch = [Example(clip, text, "en", None, None) for clip, text in zip(clips, texts, strict=True)][: given.batch]

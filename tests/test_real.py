@@ -1,11 +1,11 @@
-"""The shipped model, and stock Whisper, with real weights on the samples."""
+"""The shipped models, and stock ones, with real weights on the samples."""
 
+import hashlib
 import re
 
 import numpy as np
 import pytest
 import torch
-from steermoe.decoding.pipeline import recognize
 from tiny import SAMPLES, sample
 from transformers import WhisperProcessor
 
@@ -13,7 +13,8 @@ import steermoe
 from steermoe.decoding.turns import Turn
 from steermoe.models.search import token_budget
 from steermoe.options import DecodeOptions
-from steermoe.store import SHIPPED
+from steermoe.session import recognize
+from steermoe.store import SHIPPED, WEIGHTS
 from steermoe.text.normalize import tokens
 
 pytestmark = pytest.mark.real
@@ -28,8 +29,24 @@ def test_speech_is_transcribed_as_said_never_answered_or_obeyed(model, name):
     assert (transcript.language, transcript.runaway) == ("en", False)
 
 
+@pytest.fixture(scope="module")
+def shipped_whisper():
+    return steermoe.load("whisper", dtype="float32")
+
+
+def digits(model):
+    names = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+    words = tokens(model.transcribe(SAMPLES / "digits.opus").text, None)  # the English normaliser drops leading zeros
+    return "".join(str(names.index(word)) if word in names else word for word in words)
+
+
 def test_repeated_digits_are_counted_right(model):
-    assert "".join(tokens(model.transcribe(SAMPLES / "digits.opus").text, "en")) == "0007"
+    assert digits(model) == "0007"
+
+
+@pytest.mark.xfail(reason="its decoder ranks 00007 above 0007, and so does the LLM")
+def test_the_shipped_whisper_counts_repeated_digits_right(shipped_whisper):
+    assert digits(shipped_whisper) == "0007"
 
 
 def test_it_writes_case_and_punctuation_even_30_db_down(model):
@@ -47,16 +64,16 @@ def test_no_speech_is_an_empty_transcript(model, kind):
 def test_a_short_and_a_long_clip_alone_together_and_reversed(model):
     long = np.resize(np.concatenate([sample(name) for name in WORDS]), 29 * 16000)
     turns = [Turn("short", sample("yes")[:8000]), Turn("long", long)]
-    alone = [next(recognize(model.network, [turn], DecodeOptions())) for turn in turns]
-    assert list(recognize(model.network, turns, DecodeOptions())) == alone
-    assert list(recognize(model.network, turns[::-1], DecodeOptions())) == alone[::-1]
+    alone = [next(recognize(model.core, [turn], DecodeOptions())) for turn in turns]
+    assert list(recognize(model.core, turns, DecodeOptions())) == alone
+    assert list(recognize(model.core, turns[::-1], DecodeOptions())) == alone[::-1]
 
 
-def test_29_seconds_of_fast_thai_fit_the_budget(model):
+def test_29_seconds_of_fast_thai_fit_the_budget(shipped_whisper):
     sentence = "วันนี้อากาศดีมากเราจึงออกไปเดินเล่นที่สวนสาธารณะใกล้บ้าน"
     text = (sentence * 9)[: 29 * 16]  # 16 characters a second; read speech has about 10
-    assert model.network.decoder.fits(text)
-    assert len(model.network.llm.chat.target(text)) < token_budget(29)
+    assert shipped_whisper.core.decoder.fits(text)
+    assert len(shipped_whisper.core.llm.chat.target(text)) < token_budget(29)
 
 
 def test_a_question_about_the_sample(model):
@@ -64,7 +81,7 @@ def test_a_question_about_the_sample(model):
 
 
 def test_without_audio_it_is_the_stock_llm(model):
-    llm, question = model.network.llm, "Name the largest planet."
+    llm, question = model.core.llm, "Name the largest planet."
     tokenizer = llm.chat.tokenizer
     inputs = tokenizer.apply_chat_template(
         [{"role": "user", "content": question}], add_generation_prompt=True, return_tensors="pt"
@@ -79,13 +96,19 @@ def test_a_plain_whisper_says_what_transformers_makes_it_say(beam):
     processor = WhisperProcessor.from_pretrained("openai/whisper-tiny")
     with torch.no_grad():
         features = processor(clip, sampling_rate=16000, return_tensors="pt").input_features
-        expected = stock.network.encoder.base.model.generate(features, num_beams=beam, task="transcribe")
+        expected = stock.core.encoder.base.model.generate(features, num_beams=beam, task="transcribe")
     text = processor.batch_decode(expected, skip_special_tokens=True)[0].strip()
     assert stock.transcribe(clip, rate=16000, beam=beam).text == text
 
 
-def test_the_shipped_model_is_small():
-    assert 0 < sum(path.stat().st_size for path in SHIPPED.iterdir()) < 15e6
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_shipped_model_is_small(name):
+    assert 0 < sum(path.stat().st_size for path in SHIPPED[name].iterdir()) < 15e6
+
+
+def test_the_shipped_whisper_keeps_the_file_that_checkpoints_were_started_from():
+    digest = hashlib.sha256((SHIPPED["whisper"] / WEIGHTS).read_bytes()).hexdigest()
+    assert digest == "3de3696ba1c2c4af837424c68097db893773087cd5e26fe5d4d1125452070ace"
 
 
 def test_a_word_that_is_cut_out_tightly_is_not_silence(model):

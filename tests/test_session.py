@@ -133,10 +133,10 @@ def outcome(events):
 
 def test_sessions_that_share_batches_give_what_each_gives_alone(encoders, llm, monkeypatch):
     core = build(encoders["tdt"], llm)
-    wishes = [{"context": "both"}, {"context": "past", "words": True}, {"context": "none", "keywords": ["Al"]}]
-    alone = [outcome(conversation(core, seed, **options).events()) for seed, options in enumerate(wishes)]
+    per_turn = [{"context": "both"}, {"context": "past", "words": True}, {"context": "none", "keywords": ["Al"]}]
+    alone = [outcome(conversation(core, seed, **options).events()) for seed, options in enumerate(per_turn)]
     searches = note_calls(monkeypatch, core.decoder, "search")
-    together = advance([conversation(core, seed, **options) for seed, options in enumerate(wishes)])
+    together = advance([conversation(core, seed, **options) for seed, options in enumerate(per_turn)])
     assert [*map(outcome, together)] == alone and [*map(len, alone)] == [4] * 3
     assert len(searches[0][1]) == 9
 

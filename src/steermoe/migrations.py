@@ -39,5 +39,5 @@ def identifier_from_probe(
 ) -> dict[str, Tensor]:
     """The same discriminant, with weights that give about the choices that format 3 made with it."""
     known = torch.tensor([unfitted.classes.index(code) for code in languages])
-    weights = {"scale": 20.0, "threshold": 0.2, "half_time": 0.5, "trust": 1.0, "stranger_cost": 3.1}
+    weights = {"scale": 20.0, "threshold": 0.2, "half_time": 0.5, "trust": 1.0, "switch_cost": 3.1}
     return unfitted.state_dict() | probe | {"known": known} | {name: torch.tensor(w) for name, w in weights.items()}

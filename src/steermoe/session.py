@@ -17,7 +17,7 @@ import torch
 
 from steermoe.audio.reading import Waveform
 from steermoe.audio.voice import Piece, TurnFinder
-from steermoe.decoding.first_pass import FirstPass, first_pass, with_listed_heard
+from steermoe.decoding.first_pass import FirstPass, first_pass, transcribe_listed
 from steermoe.decoding.identification import Identified, identify
 from steermoe.decoding.nbest import NBest
 from steermoe.decoding.neighbours import InContext, Window
@@ -120,7 +120,7 @@ def advance(sessions: Sequence[Session]) -> list[list[Event]]:
         if sum(len(session._to_identify) for session in sessions) > 2:
             load_llm(model, options)  # loading takes memory for a moment, which would come on top of the batches'
         queues: list[Any] = [session._to_identify for session in sessions]
-        found = _step(lambda turns: identify(model, with_listed_heard(model, turns, options)), queues)
+        found = _step(lambda turns: identify(model, transcribe_listed(model, turns, options)), queues)
         for session, identified in zip(sessions, found, strict=True):
             session._take_identified(identified)
         queues = [session._to_search for session in sessions]
@@ -129,8 +129,8 @@ def advance(sessions: Sequence[Session]) -> list[list[Event]]:
         ):
             session._take_searched(searched)
         queues = [session._to_rescore for session in sessions]
-        wishes = [s.options for s in sessions for item in s._to_rescore if not isinstance(item, End)]
-        return _step(lambda turns: finish(turns, second_pass(turns, options), wishes), queues)
+        per_turn = [s.options for s in sessions for item in s._to_rescore if not isinstance(item, End)]
+        return _step(lambda turns: finish(turns, second_pass(turns, options), per_turn), queues)
 
 
 def _step(work: Callable[[list[T]], Sequence[R]], queues: Sequence[list[T | End]]) -> list[list[R | End]]:

@@ -27,7 +27,7 @@ def scores(core, **chances):
 
 
 def chosen(core, own, company=(), allowed=()):
-    core.identifier.stranger_cost.fill_(2)
+    core.identifier.switch_cost.fill_(2)
     ((found,),) = identify(core, [Turn("a", sound(1), allowed)])
     context = Context(tuple(replace(found, scores=scores(core, **{code: 1})).as_neighbour() for code in company))
     return choose_languages(core, [InContext(replace(found, scores=scores(core, **own)), context)])[0].language

@@ -12,7 +12,7 @@ from steermoe import SteerMoEError
 from steermoe.manifest import Row
 from steermoe.models.config import ModelConfig
 from steermoe.models.steered import SteeredEncoder
-from steermoe.store import read_tensors
+from steermoe.store import WEIGHTS, find_model, read_tensors
 from steermoe.training import loop, run, updates
 from steermoe.training.corpus import Clip
 from steermoe.training.recipe import Recipe
@@ -240,3 +240,12 @@ def test_dev_clips_fit_the_rescorer_and_neither_train_nor_count_in_the_scores(tr
     assert "Only in dev." in [row.text for row in fits[0][1]]
     assert trained.scores["draft"] == plain.scores["draft"]
     torch.testing.assert_close(weights(trained), weights(plain), atol=0, rtol=0)
+
+
+def test_a_recipe_without_steps_fits_decoding_and_leaves_the_aligner_as_it_is(folder, manifest, tmp_path):
+    overrides = [f"start={folder}", f"data.dev=[{manifest}]"]
+    trained = steermoe.train(
+        "whisper-decoding", manifest, output=tmp_path / "run", overrides=overrides, dtype="float32"
+    )
+    assert (trained.folder / WEIGHTS).read_bytes() == (folder / WEIGHTS).read_bytes()
+    assert find_model(trained.folder)[0].skills == find_model(folder)[0].skills

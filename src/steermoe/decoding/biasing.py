@@ -53,10 +53,14 @@ class Phrases:
         )
 
     def respelt(self, vocabulary: Vocabulary, hypothesis: Hypothesis) -> Hypothesis:
-        """With each keyword as the user gave it, where the vocabulary lacks its capitals or signs."""
+        """With each keyword as the user gave it, where the vocabulary lacks its capitals or signs.
+
+        Not where the vocabulary lacks its letters or digits too, or makes it an everyday word of one token.
+        """
         text = hypothesis.text
         for keyword in self.keywords:
-            if (spelt := vocabulary.spell(vocabulary.tokenize(keyword))) not in (keyword, "") and keyword not in text:
+            spelt = vocabulary.spell(tokens := vocabulary.tokenize(keyword))
+            if len(tokens) > 1 and _sound(spelt)[0] == _sound(keyword)[0] != "" and keyword not in text:
                 text = keyword.join(_occurrences(spelt).split(text))
         return replace(hypothesis, text=text)
 

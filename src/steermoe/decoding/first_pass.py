@@ -46,6 +46,11 @@ class FirstPass:
         return replace(turn, text="" if best.runaway else best.text, audio=self.audio if best.text else None)
 
 
+def llm_writes(model: SteerMoE, options: DecodeOptions) -> bool:
+    """A fallback that was not trained for `--decode llm` uses its decoder."""
+    return options.decode == "llm" and "llm" in model.config.modes
+
+
 def first_pass(model: SteerMoE, turns: Sequence[InContext[Identified]], options: DecodeOptions) -> list[FirstPass]:
     return search(turns, choose_languages(model, turns), options)
 
@@ -57,7 +62,7 @@ def search(
         languages = [choices[index].language for index in batch]
         encoded = model.encoder.upper(Encoded.join([choices[index].lower for index in batch]), languages)
         audio: Sequence[Tensor | None] = model.projector(encoded) if model.config.llm_hears else [None] * len(batch)
-        if options.decode == "llm":
+        if llm_writes(model, options):
             shape = model.config.architecture
             prompts = [transcription_prompt(model.fast_llm, shape, tokens, Context(), None) for tokens in audio]
             found = [[best] for best in write(model, [turns[i].item.turn for i in batch], prompts, options.beam)]
@@ -99,7 +104,7 @@ def write(
     return map_batched(work, range(len(turns)), [*map(len, prompts)], WRITING_TOKENS * model.placement.batch_scale)
 
 
-def with_listed_heard(model: SteerMoE, turns: Sequence[Turn], options: DecodeOptions) -> list[Turn]:
+def transcribe_listed(model: SteerMoE, turns: Sequence[Turn], options: DecodeOptions) -> list[Turn]:
     """Where a turn lists its neighbours as audio, their first passes take their places."""
     parts = identify(model, [clip for turn in turns for clip in turn.clips[1:]])
     passes = iter(first_pass(model, [InContext(part, Context()) for own in parts for part in own], options))

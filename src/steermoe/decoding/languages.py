@@ -51,7 +51,7 @@ def _smoothed(group: Sequence[Identified]) -> Tensor:
     rows = [
         [found.scores.get(code, found.scores.get(OTHER, 0.0)) for code in model.identifier.classes] for found in group
     ]
-    return smooth(torch.tensor(rows), prior_for(model, group[0].turn), model.identifier.stranger_cost.cpu())[0]
+    return smooth(torch.tensor(rows), prior_for(model, group[0].turn), model.identifier.switch_cost.cpu())[0]
 
 
 def _likeliest(found: Identified, logprobs: Tensor) -> str | None:
@@ -63,8 +63,9 @@ def _likeliest(found: Identified, logprobs: Tensor) -> str | None:
         return codes[0]
     chances = dict(zip(model.identifier.classes, logprobs.tolist(), strict=True))
     ranked: dict[str | None, float] = {code: chances[code] for code in codes if code in chances}
-    if OTHER in chances:  # it stands for a language that was allowed and never fitted, or for none in particular
-        ranked[next((code for code in codes if allowed and code not in chances), None)] = chances[OTHER]
+    if OTHER in chances:  # it names a language only if just one of those allowed was never fitted
+        unfitted = [code for code in codes if allowed and code not in chances]
+        ranked[unfitted[0] if len(unfitted) == 1 else None] = chances[OTHER]
     return max(ranked, key=ranked.__getitem__)
 
 

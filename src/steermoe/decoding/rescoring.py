@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from steermoe.decoding.biasing import Phrases, likely_keywords, phrases_for
-from steermoe.decoding.first_pass import FirstPass, by_model, write
+from steermoe.decoding.first_pass import FirstPass, by_model, llm_writes, write
 from steermoe.decoding.nbest import Candidate, NBest
 from steermoe.decoding.neighbours import InContext
 from steermoe.models.config import Evidence, Weights
@@ -30,7 +30,7 @@ def second_pass(
     """Each turn's hypotheses, with its transcript first. `evidence` replaces the model's own."""
 
     def work(model: SteerMoE, own: list[TurnInContext]) -> list[NBest]:
-        if options.decode == "llm":
+        if llm_writes(model, options):
             return _rewrite(model, own, options.beam)
         return _rescore(model, own, options, evidence or model.config.rescorer.evidence)
 

@@ -24,12 +24,12 @@ def _confidence(alignment: Alignment, start: int, end: int) -> float | None:
     return round(float(np.exp(min(own))), 3) if own else None
 
 
-def aligned_words(turn: Turn, text: str, alignment: Alignment, frame_rate: float) -> tuple[Word, ...]:
-    """Pauses are trimmed off each word."""
+def aligned_words(turn: Turn, text: str, alignment: Alignment, frame_rate: float, padding: float) -> tuple[Word, ...]:
+    """Pauses are trimmed off each word. `padding` is the seconds of silence that the encoder put before the turn."""
     level, words, last = loudness(turn.samples, int(STEP * SAMPLE_RATE)), [], 0
     found = written_words(text)
     offsets, firsts = np.unique([*alignment.offsets, len(text)], return_index=True)
-    times = np.array(alignment.frames)[firsts] / frame_rate
+    times = np.array(alignment.frames)[firsts] / frame_rate - padding
     # A token's space belongs to its word, so a word begins where the one before it ends.
     bounds = np.interp([0, *(word.end() for word in found)], offsets, times).clip(0, turn.seconds)
     for word, start, end in zip(found, bounds, bounds[1:], strict=False):
@@ -51,7 +51,10 @@ def time_words(passes: Sequence[FirstPass], texts: Sequence[str]) -> list[tuple[
             encoded = Encoded.join([passes[index].encoded for index in batch])
             alignments = model.decoder.align(encoded, fitting, [passes[index].language for index in batch])
         else:  # nothing can align, so the words are spread over the turn by their lengths
-            alignments = [Alignment([0], [0, round(turn.seconds * rate)], []) for turn in turns]
-        return [aligned_words(turn, texts[i], own, rate) for turn, i, own in zip(turns, batch, alignments, strict=True)]
+            alignments = [Alignment([0], [0, round(passes[i].encoded.seconds[0] * rate)], []) for i in batch]
+        return [
+            aligned_words(turn, texts[index], own, rate, passes[index].encoded.seconds[0] - turn.seconds)
+            for turn, index, own in zip(turns, batch, alignments, strict=True)
+        ]
 
     return by_model(work, [first.model for first in passes], [first.turn for first in passes], share=0.25)

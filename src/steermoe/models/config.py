@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from steermoe.options import Decode, Sides
 
 FORMAT = 4
-LED_SECONDS = 0.5
+PADDED_BELOW = 0.5  # seconds; a shorter clip gets the silence of `lead` before it
 
 Skill = Literal["draft", "write", "answer", "context"]
 Evidence = Literal["text", "audio"]
@@ -58,7 +58,7 @@ class Architecture(Settings):
     rank: int | None = Field(default=None, ge=1)
     window: bool = False  # pad every clip to the encoder's full window, as stock Whisper does
     tail: float = Field(default=0.0, ge=0)  # seconds of silence after a clip at true length
-    lead: float = Field(default=0.0, ge=0, le=1)  # seconds of silence before a clip under LED_SECONDS
+    lead: float = Field(default=0.0, ge=0, le=1)  # seconds of silence before a clip under PADDED_BELOW
     instruction: str = "Transcribe the audio."
     # With it, this many layers stay stock and give the language, which steers those above them.
     language_layer: int | None = later_key(None, ge=1)

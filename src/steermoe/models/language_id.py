@@ -30,7 +30,7 @@ class LanguageIdentifier(nn.Module):
     half_time: Tensor  # the seconds at which both of those are halved
     trust: Tensor  # the weight of the decoder's log-probabilities
     prior: Tensor  # (classes,) log-probabilities
-    stranger_cost: Tensor  # nats against a turn that ignores its neighbours' language
+    switch_cost: Tensor  # nats against a turn that ignores its neighbours' language
     cut_cost: Tensor  # nats against a change of language inside a turn
     asking_cost: Tensor  # of asking another model, as seconds of speech that are lost to the wrong one
 
@@ -48,7 +48,7 @@ class LanguageIdentifier(nn.Module):
         # These serve a model that has no fit. Whisper leaves too much to unlikely languages for a change to show,
         # so its opinion counts double.
         self.register_buffer("trust", torch.tensor(2.0))
-        self.register_buffer("stranger_cost", torch.tensor(6.2))
+        self.register_buffer("switch_cost", torch.tensor(6.2))
         self.register_buffer("cut_cost", torch.tensor(2.7))
         self.register_buffer("asking_cost", torch.tensor(1.0))
 

@@ -5,10 +5,11 @@ import logging
 import threading
 from collections.abc import Callable
 from functools import cached_property, partial
+from pkgutil import resolve_name
 
 import torch
 from torch.utils.checkpoint import checkpoint
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoConfig
 
 from steermoe.errors import SteerMoEError
 from steermoe.models.aligner import Aligner, LanguageSteering, Steering, projection
@@ -42,15 +43,17 @@ class SteerMoE:
         if kind not in ENCODERS:
             raise SteerMoEError(f"{shape.encoder.id}: a {kind} model; encoders can be {', '.join(ENCODERS)}")
         base = ENCODERS[kind](shape.encoder, placement)
-        self._decoder = (
-            DECODERS[kind](base.model, pretrained(AutoTokenizer, shape.encoder)) if kind in DECODERS else None
+        self._decoder: Decoder | None = (
+            resolve_name(DECODERS[kind])(base.model, shape.encoder) if kind in DECODERS else None
         )
         self.aligner = aligner = Aligner()
         self.llms = LLMLoader(shape, placement)
         layers = len(base.blocks) - (shape.language_layer or 0)
         if shape.language_layer is not None:
-            if layers < 1 or not self.has_decoder:
-                raise SteerMoEError(f"{shape.encoder.id}: language_layer needs a decoder, and layers above it to steer")
+            if layers < 1 or not self.has_decoder or self.decoder.scores_languages:
+                raise SteerMoEError(
+                    f"{shape.encoder.id}: language_layer needs layers above it, and a transducer or CTC decoder"
+                )
             aligner.steering = LanguageSteering(layers, shape.experts, base.width, self.decoder.languages)
         elif shape.experts:
             aligner.steering = Steering(layers, shape.experts, base.width)

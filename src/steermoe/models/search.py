@@ -13,8 +13,8 @@ from steermoe.models.prefix_tree import UNBIASED, Match
 # Scripts that tokenizers spell byte by byte, such as Telugu, come to about 35 tokens a second.
 TOKENS_PER_SECOND = 40
 SPARE_TOKENS = 16
-# A token is stale when the PHRASE tokens up to it come for the fourth time; "no no no" has none. A loop
-# need not repeat exactly, or the beam would find the variations that slip through.
+# Loops. A token is stale if it ends a run of PHRASE tokens that has come three times before, so "no no no" has none.
+# A hypothesis loops if STALE_TOKENS of its last RECENT_TOKENS are stale: a beam would vary its way past an exact test.
 PHRASE = 8
 STALE_TOKENS, RECENT_TOKENS = 24, 32
 RUNAWAY_COST = math.log(1e-3)  # stands in for the end token that a runaway never reached

@@ -12,7 +12,7 @@ import numpy as np
 
 from steermoe.audio.reading import SAMPLE_RATE, Waveform
 from steermoe.models.aligner import Aligner, LanguageSteering
-from steermoe.models.config import LED_SECONDS, Architecture
+from steermoe.models.config import PADDED_BELOW, Architecture
 from steermoe.models.encoders.base import Encoded, Encoder, Steer
 from steermoe.runtime.batching import map_batched
 
@@ -68,7 +68,7 @@ class SteeredEncoder:
         """From the samples through the first `layers`."""
         # A lone word that is cut out tightly sounds like a click, unless some silence comes first.
         silence = round(self.shape.lead * SAMPLE_RATE)
-        clips = [np.pad(clip, (silence, 0)) if len(clip) < LED_SECONDS * SAMPLE_RATE else clip for clip in clips]
+        clips = [np.pad(clip, (silence, 0)) if len(clip) < PADDED_BELOW * SAMPLE_RATE else clip for clip in clips]
         return self._batched(
             lambda batch: self.base.run(self.base.embed([clips[index] for index in batch], tail), layers, steer),
             [len(clip) / SAMPLE_RATE for clip in clips],

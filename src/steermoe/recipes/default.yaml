@@ -16,11 +16,11 @@ model:
 language_probe: 400
 fit_keywords: true
 data:
-  holdout: 0.08
+  holdout: 0.12
   sounds: true
   phrases: 5
-  repeats: [1, 4]  # the second manifest is accented speech, which the stock model does worst on
-  balance: 0.35
+  repeats: [1, 3]  # the second manifest is accented speech, which the stock model does worst on
+  balance: 0.3
 augment:
   pause: 0.1
   excerpt: 0.5

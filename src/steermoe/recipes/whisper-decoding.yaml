@@ -14,3 +14,5 @@ augment:
   telephone: 0.2
 stages:
   none: {losses: {head: 1}, steps: 0}
+run:
+  evidence: text

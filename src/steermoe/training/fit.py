@@ -64,7 +64,10 @@ def fit_rescorer(model: SteerMoE, rows: Sequence[Row], evidence: Evidence | None
             {id: reading.text(part, weights) for id, reading in readings.items()}
             for part, weights in (("draft + audio", audio), ("draft + text", text))
         )
-        used = "audio" if _beats(rows, heard, read) else "text"
+        if _beats(rows, heard, read):  # then it is audio that has to be read with context
+            _configure(model, rescorer=start)
+            fit_rescorer(model, rows, "audio")
+            return
     margin = fit_margin(lists(used), text if used == "text" else audio, start.margin)
     _configure(model, rescorer=Rescorer(evidence=used, text=text, audio=audio, margin=margin))
 

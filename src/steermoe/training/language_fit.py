@@ -57,7 +57,7 @@ def fit_identifier(
     model.prior = counts.min().repeat(len(classes)).index_copy(0, known, counts).log().log_softmax(0)
     model.cut_cost = _cut_cost(model, scores[: len(labels)], labels, groups)
     if sessions is not None:
-        model.stranger_cost = _stranger_cost(sessions)
+        model.switch_cost = _switch_cost(sessions)
     if native is not None and not native[labels].all():
         model.asking_cost = _asking_cost(model.prior + scores, seconds, native, native[labels])
     return model
@@ -154,7 +154,7 @@ def _asking_cost(logprobs: Tensor, seconds: Tensor, native: Tensor, stays: Tenso
     return _quantile(seconds_at_risk(logprobs, seconds.repeat(2), native), own + foreign, 1 / 2)
 
 
-def _stranger_cost(sessions: Tensor) -> Tensor:
+def _switch_cost(sessions: Tensor) -> Tensor:
     """The log-odds against a turn outside its session's main language, with one more of each kind in every session."""
     pairs, counts = sessions.unique(dim=0, return_counts=True)
     names, session = pairs[:, 0].unique(return_inverse=True)

@@ -43,7 +43,7 @@ def _chosen(clips: Sequence[Clip], most: int, choose: random.Random) -> dict[str
     return {code: own[: max(most, FEWEST)] for code, own in sorted(by_language.items()) if len(own) >= FEWEST}
 
 
-def _voice(clip: Clip, speakers: Mapping[str, int]) -> str:
+def _fold_group(clip: Clip, speakers: Mapping[str, int]) -> str:
     """What cross-validation holds out together: its speaker, unless its language has too few of those."""
     return clip.row.speaker if clip.row.speaker and speakers[clip.language or ""] >= FOLDS else clip.row.id
 
@@ -55,6 +55,8 @@ def fit_languages(model: SteerMoE, clips: Sequence[Clip], conversations: Sequenc
     `conversations` show how often a turn leaves the language of its session.
     """
     choose = random.Random(recipe.seed)
+    if model.decoder.scores_languages:  # then the identifier has no class for any other
+        clips = [clip for clip in clips if clip.language in model.decoder.languages]
     chosen = _chosen(clips, recipe.language_probe, choose)
     if len(chosen) < 2:
         return
@@ -63,22 +65,22 @@ def fit_languages(model: SteerMoE, clips: Sequence[Clip], conversations: Sequenc
     batches = batch_by_size(sizes, batch_seconds(model.placement))
     plans = [[Plan((pieces[index],), (0.0, 0.0), None, index) for index in batch] for batch in batches]
     rendered = in_workers(Renderer(recipe.augment, recipe.data, model.encoder.window), plans, recipe.run.workers)
-    used, seconds, frames, opinions = [], [], [], []
+    used, seconds, frames, decoder_logprobs = [], [], [], []
     for batch, examples in zip(batches, track(rendered, "Hearing languages", len(plans)), strict=True):
         if len(examples) == len(batch):  # else a clip has gone since it was checked
             lower = model.encoder.lower([example.samples for example in examples])
             stops = torch.tensor(lower.seconds, device=lower.hidden.device)[:, None]
-            means, opinion = stretch_features(model, lower, torch.zeros_like(stops), stops)
+            means, logprobs = stretch_features(model, lower, torch.zeros_like(stops), stops)
             used += [pieces[index] for index in batch]
             seconds += lower.seconds
             frames.append(means[:, 0].cpu())
-            opinions += [] if opinion is None else [opinion[:, 0].cpu()]
+            decoder_logprobs += [] if logprobs is None else [logprobs[:, 0].cpu()]
 
     def numbered(keys: Sequence[object]) -> torch.Tensor:
         numbers: dict[object, int] = {}
         return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys], dtype=torch.long)
 
-    classes = model.decoder.languages if opinions else (*chosen, OTHER)
+    classes = model.decoder.languages if decoder_logprobs else (*chosen, OTHER)
     counts = Counter(clip.language for clip in clips if not clip.cropped)
     speakers = {code: len({clip.row.speaker for clip in own}) for code, own in chosen.items()}
     talk = [clip for clip in conversations if clip.row.session and clip.language]
@@ -87,9 +89,11 @@ def fit_languages(model: SteerMoE, clips: Sequence[Clip], conversations: Sequenc
         torch.cat(frames),
         torch.tensor(seconds),
         labels=torch.tensor([classes.index(clip.language or OTHER) for clip in used]),
-        groups=numbered([_voice(clip, speakers) for clip in used]),
-        decoder=torch.cat(opinions) if opinions else None,
-        counts=None if opinions else torch.tensor([counts[code] for code in chosen]),  # a decoder has its own prior
+        groups=numbered([_fold_group(clip, speakers) for clip in used]),
+        decoder=torch.cat(decoder_logprobs) if decoder_logprobs else None,
+        counts=None
+        if decoder_logprobs
+        else torch.tensor([counts[code] for code in chosen]),  # a decoder has its own prior
         native=torch.tensor([code in model.decoder.languages for code in classes]),
         sessions=torch.stack([numbered([c.row.session for c in talk]), numbered([c.language for c in talk])], 1)
         if talk

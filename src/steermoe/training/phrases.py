@@ -69,7 +69,8 @@ def draw_phrases(moments: dict[int, float], level: Level, count: int, choose: ra
 
 
 def as_sentence(words: Sequence[str]) -> str:
-    text = regex.sub(r"^[^\p{L}\p{N}]+|[^\p{L}\p{M}\p{N}.?!%]+$", "", " ".join(words))
+    """With a capital and a stop, and without the quotation marks or commas at its ends."""
+    text = regex.sub(r"^(?:(?!-\d)[\p{P}\s])+|(?:(?![.?!%])[\p{P}\s])+$", "", " ".join(words))
     return text[:1].upper() + text[1:] + ("." if text and text[-1] not in ".?!" else "")
 
 

@@ -12,7 +12,7 @@ from steermoe.models.config import Weights
 
 ITERATIONS = 200
 COVERED = 0.95  # of the errors that the LLM takes away, the share that the margin keeps within its reach
-FEWEST_MENDED = 20  # errors; from fewer, no margin can be told
+FEWEST_CORRECTED = 20  # errors; from fewer, no margin can be told
 
 
 class Scored(NamedTuple):
@@ -57,6 +57,6 @@ def fit_margin(lists: Sequence[Scored], weights: Weights, start: float) -> float
     deficits: list[float] = []
     for nbest, errors in lists:
         early, late = (np.array([c.total(own) for c in nbest.candidates]) for own in (before, weights))
-        mended = errors[int(early.argmax())] - errors[int(late.argmax())]
-        deficits += [early.max() - early[late.argmax()]] * max(0, mended)
-    return round(float(np.quantile(deficits, COVERED)), 2) if len(deficits) >= FEWEST_MENDED else start
+        corrected = errors[int(early.argmax())] - errors[int(late.argmax())]
+        deficits += [early.max() - early[late.argmax()]] * max(0, corrected)
+    return round(float(np.quantile(deficits, COVERED)), 2) if len(deficits) >= FEWEST_CORRECTED else start

@@ -171,7 +171,7 @@ def _fit_decoding(model: SteerMoE, recipe: Recipe, held: Sequence[Clip], dev: Se
     spoken = [row for row in validation_rows(held) if row.text is not None]
     if recipe.fit_keywords and "draft" in model.config.modes:
         fit_keywords(model, spoken, [clip.text or "" for clip in held])
-    return choose_defaults(model, spoken) if spoken else {}
+    return choose_defaults(model, spoken) if spoken and recipe.active_stages else {}
 
 
 def _hear_start(recipe: Recipe, placement: Placement, rows: Sequence[Row]) -> dict[str, str]:

@@ -15,7 +15,7 @@ from steermoe.chat import answer
 from steermoe.decoding.first_pass import transcribe_alone
 from steermoe.decoding.turns import Turn, map_turns
 from steermoe.errors import SteerMoEError, naming
-from steermoe.models.config import LED_SECONDS
+from steermoe.models.config import PADDED_BELOW
 from steermoe.models.llm.prompts import about
 from steermoe.models.model import SteerMoE
 from steermoe.progress import track
@@ -105,7 +105,7 @@ def label(model: SteerMoE, clips: Sequence[Clip], recipe: Recipe, cache: Path) -
             yield clip, None if isinstance(result, SteerMoEError) else result
 
     def key(clip: Clip) -> list[Any]:
-        led = [shape.lead] if clip.seconds < LED_SECONDS else []
+        led = [shape.lead] if clip.seconds < PADDED_BELOW else []
         return [teacher, clip_key(clip), clip.row.language, *led]
 
     shape = model.config.architecture

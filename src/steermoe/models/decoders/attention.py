@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from steermoe.errors import SteerMoEError
+from steermoe.models.config import Base
 from steermoe.models.decoders.base import Alignment, Decoder, monotonic
 from steermoe.models.encoders.base import Encoded
 from steermoe.models.encoders.whisper import FRAME_RATE
@@ -96,9 +97,9 @@ class DecoderState:
 class AttentionDecoder(Decoder):
     scores_languages = True
 
-    def __init__(self, model: Any, tokenizer: Any) -> None:
-        self.model, self.tokenizer = model, tokenizer
-        generation = model.generation_config
+    def __init__(self, model: Any, base: Base) -> None:
+        super().__init__(model, base)
+        generation, tokenizer = model.generation_config, self.tokenizer
         if not hasattr(generation, "no_timestamps_token_id") or len(tokenizer) <= generation.no_timestamps_token_id:
             raise SteerMoEError(
                 f"{model.name_or_path}: lacks Whisper's tokenizer files or its generation_config.json; "

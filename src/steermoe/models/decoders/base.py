@@ -4,12 +4,17 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from torch import Tensor
+from transformers import AutoTokenizer
 
+from steermoe.errors import SteerMoEError
+from steermoe.models.config import Base
 from steermoe.models.encoders.base import Encoded
+from steermoe.models.hub import pretrained
 from steermoe.models.prefix_tree import Match
 from steermoe.models.search import Hypothesis
 
@@ -29,15 +34,23 @@ class Decoder(ABC):
     languages: tuple[str, ...] = ("en",)  # that it can write
     scores_languages = False  # whether it has `language_logprobs`
 
-    def __init__(self, model: Any, tokenizer: Any) -> None:
-        """From the base model and its tokenizer, as transformers loads them."""
-        self.model, self.tokenizer = model, tokenizer
+    def __init__(self, model: Any, base: Base) -> None:
+        """`model` is the base model as transformers loads it, and `base` says where its other files are."""
+        self.model, self.base = model, base
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """The base model's. A decoder for a model that has none overrides `tokenize` and `spell` instead."""
+        return pretrained(AutoTokenizer, self.base)
 
     @abstractmethod
     def search(
         self, encoded: Encoded, languages: Sequence[str | None], beam: int, biases: Sequence[Match] | None = None
     ) -> list[list[Hypothesis]]:
-        """Each clip's hypotheses, best first and at least one. A beam of 1 is greedy. `biases` favour phrases."""
+        """Each clip's hypotheses, best first and at least one. A beam of 1 is greedy.
+
+        `biases` favour phrases. A search that ranks by summed log-probability sets `per_token=False` on what it finds.
+        """
 
     @abstractmethod
     def score(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> Tensor:
@@ -50,7 +63,12 @@ class Decoder(ABC):
     def loss(
         self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None], stock: Encoded | None
     ) -> tuple[Tensor, Tensor | None]:
-        """The terms of the cost of `texts`; and those of the divergence from what it predicts from `stock`, if any."""
+        """Two tensors that training sums: the negative log-probability of `texts`, and the loss `window`.
+
+        That is the KL divergence of its predictions from those that it makes from `stock`, the unsteered frames.
+        """
+        if stock is not None:
+            raise SteerMoEError(f"{self.base.id}: its decoder has no loss `window`")
         return -self.score(encoded, texts, languages), None
 
     def language_logprobs(self, encoded: Encoded, stretches: Tensor) -> Tensor | None:

@@ -11,12 +11,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from steermoe.models.config import Base
 from steermoe.models.decoders.base import Alignment, Decoder, monotonic, word_tokens
 from steermoe.models.encoders.base import Encoded
 from steermoe.models.prefix_tree import UNBIASED, Match
 from steermoe.models.search import PRUNING, Hypothesis
 
-LINGERING = 0.01  # nats a frame, so that the silence before and after a text is not given to its words
+BLANK_PENALTY = 0.01  # nats a frame, so that the silence before and after a text is not given to its words
 
 Prefix = tuple[int, ...]
 
@@ -57,11 +58,11 @@ def ctc_costs(logprobs: Tensor, frames: Sequence[int], targets: Sequence[Sequenc
 
 
 class CTCDecoder(Decoder):
-    def __init__(self, model: Any, tokenizer: Any) -> None:
-        super().__init__(model, tokenizer)
+    def __init__(self, model: Any, base: Base) -> None:
+        super().__init__(model, base)
         self.blank: int = model.config.pad_token_id
-        self._symbols = {symbol for token in tokenizer.get_vocab() if token[0] != "<" for symbol in token}
-        self._unknown = {id for token, id in tokenizer.get_vocab().items() if token[0] == "<"}
+        self._symbols = {symbol for token in self.tokenizer.get_vocab() if token[0] != "<" for symbol in token}
+        self._unknown = {id for token, id in self.tokenizer.get_vocab().items() if token[0] == "<"}
 
     def _logprobs(self, encoded: Encoded) -> Tensor:
         return self.model.ctc_head(encoded.hidden).float().log_softmax(-1)
@@ -97,7 +98,7 @@ class CTCDecoder(Decoder):
         for text, logprobs, frames in zip(texts, self._logprobs(encoded), encoded.frames, strict=True):
             tokens, offsets = word_tokens(self, text)
             own = logprobs[:frames, [self.blank, *tokens, self.blank]].T
-            starts = monotonic(torch.cat([own[:1], own[1:-1].logaddexp(own[0] - LINGERING), own[-1:]]))[1:]
+            starts = monotonic(torch.cat([own[:1], own[1:-1].logaddexp(own[0] - BLANK_PENALTY), own[-1:]]))[1:]
             peaks = [
                 row[min(start, frames - 1) : max(end, start + 1)].max().item()
                 for row, (start, end) in zip(own[1:-1], pairwise(starts), strict=True)

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
+from steermoe.models.config import Base
 from steermoe.models.decoders.base import Alignment, Decoder, word_tokens
 from steermoe.models.decoders.lattice import Posteriors, forward_backward
 from steermoe.models.decoders.transducer_search import TransducerSearch, joint
@@ -30,12 +31,12 @@ _PLAIN_SIGNS = str.maketrans("’‘;–—", "'',  ")
 
 
 class TransducerDecoder(Decoder):
-    def __init__(self, model: Any, tokenizer: Any) -> None:
-        super().__init__(model, tokenizer)
+    def __init__(self, model: Any, base: Base) -> None:
+        super().__init__(model, base)
         model.decoder.float()  # the prediction network is small, and not every device has an LSTM in half precision
         self.blank: int = model.config.blank_token_id
         self.durations: list[int] = list(model.config.durations)
-        vocabulary = tokenizer.get_vocab()
+        vocabulary = self.tokenizer.get_vocab()
         self.languages = EUROPEAN if "я" in vocabulary else ("en",)
         self._symbols = {symbol for token in vocabulary if token[0] != "<" for symbol in token}
         self._controls = {

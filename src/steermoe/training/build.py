@@ -100,7 +100,8 @@ def _inherited(recipe: Recipe, shape: Architecture) -> ModelConfig:
     skills = set(config.skills) & {"draft"} if differing & set(PROJECTION_KEYS) else set(config.skills)
     skills -= {"context"} if "attention" in differing else set()
     text = Weights(keywords=config.rescorer.text.keywords) if "llm" in differing else config.rescorer.text
-    rescorer = Rescorer(text=text, margin=config.rescorer.margin)
+    audio = Weights() if differing or recipe.active_stages else config.rescorer.audio
+    rescorer = Rescorer(text=text, audio=audio, margin=config.rescorer.margin)
     languages = () if differing & {"tail", "window"} else config.languages
     tail = theirs.tail if config.kept_tail is None else config.kept_tail
     return ModelConfig(architecture=shape, skills=tuple(skills), rescorer=rescorer, languages=languages, kept_tail=tail)

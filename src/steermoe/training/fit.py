@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from steermoe.decoding.biasing import NAME
+import regex
+
 from steermoe.evaluation.parts import ALONE, MAIN, Reading, part_name, read_by_default, reader_parts
 from steermoe.evaluation.scoring import count_errors, score_texts
 from steermoe.manifest import Row
 from steermoe.models.config import Evidence, Rescorer, Weights
 from steermoe.models.model import SteerMoE
-from steermoe.options import MAX_KEYWORD_LENGTH, MAX_KEYWORDS
+from steermoe.options import MAX_KEYWORDS
+from steermoe.text.restyle import is_bare
 from steermoe.training.rescorer import Scored, fit_margin, fit_weights
 
 # What the validation clips are decoded with, so that every feature is computed and the searches propose freely.
@@ -47,6 +49,7 @@ def _configure(model: SteerMoE, **changes: object) -> None:
 def fit_rescorer(model: SteerMoE, rows: Sequence[Row], evidence: Evidence | None) -> None:
     """Where these rows say little, the weights stay near those that the model began with."""
     start, parts = model.config.rescorer, reader_parts(model.config)
+    parts = [part for part in parts if evidence != "text" or "audio" not in part]
     used: Evidence = "audio" if evidence == "audio" and "draft + audio" in parts else "text"
     _configure(model, rescorer=Rescorer(evidence=used, text=EXPLORING, audio=EXPLORING))
     readings = read_by_default(model, rows, [part for part in ("draft + text", "draft + audio") if part in parts])
@@ -72,10 +75,19 @@ def fit_rescorer(model: SteerMoE, rows: Sequence[Row], evidence: Evidence | None
     _configure(model, rescorer=Rescorer(evidence=used, text=text, audio=audio, margin=margin))
 
 
-def fit_keywords(model: SteerMoE, rows: Sequence[Row], texts: Iterable[str]) -> None:
-    """The names in `texts` stand for a user's list. Every row gets all of it, so most of its keywords are not said."""
-    names = (name for text in texts for name in NAME.findall(text) if name.istitle() and len(name) < MAX_KEYWORD_LENGTH)
-    keywords, start = list(dict.fromkeys(names))[:MAX_KEYWORDS], model.config.rescorer
+def _words(text: str) -> list[str]:
+    return regex.findall(r"\b\p{Cased}{4,40}\b", text.title() if is_bare(text) else text)
+
+
+def fit_keywords(model: SteerMoE, rows: Sequence[Row], known: Iterable[str]) -> None:
+    """The rows' words that the `known` texts lack stand for a user's list.
+
+    Each row that has one gets the whole list, so most of its keywords are not said in it.
+    """
+    common = {word.lower() for text in known for word in _words(text)}
+    rare = [[word for word in _words(row.text or "") if word.lower() not in common] for row in rows]
+    rows = [row for row, own in zip(rows, rare, strict=True) if own]
+    keywords, start = list(dict.fromkeys(word for own in rare for word in own))[:MAX_KEYWORDS], model.config.rescorer
 
     def weighted(weight: float) -> Rescorer:
         kinds = {kind: getattr(start, kind).model_copy(update={"keywords": weight}) for kind in ("text", "audio")}

@@ -100,8 +100,8 @@ def train(
     ranks.first(lambda: write_atomically(work / MARK, ""))
     ranks.first(lambda: write_atomically(work / "valid.jsonl", "".join(row.line() for row in rows)))
     cache = Path(settings.run.cache or work / "teachers.sqlite")
-    clips = _teach(model, clips, settings, cache) if settings.active_stages else clips
-    held = _teach(model, held, settings, cache)
+    if settings.active_stages:
+        clips, held = (_teach(model, part, settings, cache) for part in (clips, held))
     _check_targets(settings, clips)
     clips += cut_phrases(model, clips, settings, cache)
     with tracking(settings.run.trackers if ranks.is_first else [], work) as report:
@@ -109,7 +109,7 @@ def train(
 
     if settings.language_probe and "draft" in model.config.skills:
         fit_languages(model, [*clips, *foreign], [*held, *dev], settings)
-    texts = _fit_decoding(model, settings, held, dev)
+    texts = _fit_decoding(model, settings, clips, held, dev)
     scores = {part: score_texts(spoken, found, texts.get("draft")) for part, found in texts.items()}
     asked = [replace(row, text=None) for row in rows if row.answer and "answer" in model.config.skills]
     accuracy = evaluate(model, asked, DecodeOptions(), folder).accuracy if asked else None
@@ -161,7 +161,9 @@ def _check_folder(folder: Path) -> None:
         raise SteerMoEError(f"{folder}: holds something other than a training run; choose another --output")
 
 
-def _fit_decoding(model: SteerMoE, recipe: Recipe, held: Sequence[Clip], dev: Sequence[Clip]) -> dict[str, Texts]:
+def _fit_decoding(
+    model: SteerMoE, recipe: Recipe, clips: Sequence[Clip], held: Sequence[Clip], dev: Sequence[Clip]
+) -> dict[str, Texts]:
     """Returns each part's transcripts of the validation clips."""
     rows = [row for row in validation_rows([*held, *dev]) if row.text is not None]
     if not model.config.modes or not rows:
@@ -170,7 +172,7 @@ def _fit_decoding(model: SteerMoE, recipe: Recipe, held: Sequence[Clip], dev: Se
         fit_rescorer(model, rows, recipe.run.evidence)
     spoken = [row for row in validation_rows(held) if row.text is not None]
     if recipe.fit_keywords and "draft" in model.config.modes:
-        fit_keywords(model, spoken, [clip.text or "" for clip in held])
+        fit_keywords(model, spoken, [clip.text or "" for clip in clips])
     return choose_defaults(model, spoken) if spoken and recipe.active_stages else {}
 
 

@@ -7,7 +7,8 @@ from tiny import LANGUAGES, Killed, build, encode, kill_at, note_calls, sound, s
 
 from steermoe import Model, SteerMoEError, session
 from steermoe.decoding.turns import End, Turn, map_turns
-from steermoe.models.search import token_budget
+from steermoe.models.decoders.base import Alignment
+from steermoe.models.search import Hypothesis, token_budget
 from steermoe.options import DecodeOptions
 from steermoe.session import Session, advance, recognize
 
@@ -150,3 +151,11 @@ def test_a_step_that_failed_can_be_tried_again(encoders, llm, monkeypatch, step)
         broken.events()
     assert outcome(broken.events()) == expected
     assert broken.events() == []
+
+
+def test_word_times_leave_out_the_silence_before_a_short_clip(whisper, llm, monkeypatch):
+    core = build(whisper, llm, lead=0.3)
+    monkeypatch.setattr(core.decoder, "search", lambda *_: [[Hypothesis("Yes", -1.0, 2)]])
+    monkeypatch.setattr(core.decoder, "align", lambda *_: [Alignment([0], [15, 35], [-0.1])])
+    (segment,) = Model(core).transcribe(sound(0.4), rate=16000, words=True).segments
+    assert [(word.start, word.end, word.confidence) for word in segment.words] == [(0.0, 0.4, 0.905)]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from tiny import encode, first_passes, hiss, sound, write_lines
+from tiny import build, encode, first_passes, hiss, sound, write_lines
 
 import steermoe
 from steermoe.decoding.identification import identify
@@ -162,3 +162,9 @@ def test_a_turn_is_cut_at_the_quiet_moment_where_its_language_changes(keen, part
 def test_a_turn_in_one_language_is_not_cut(keen, parts, languages):
     turn = Turn("a", with_pauses(*(make(3) for make in parts)), languages)
     assert [*map(len, identify(keen, [turn]))] == [1]
+
+
+@pytest.mark.parametrize(("allowed", "wanted"), [(("ru",), "ru"), (("en", "ru"), None), ((), None)])
+def test_a_stock_transducer_names_a_language_only_if_it_is_given_one(encoders, allowed, wanted):
+    (found,) = first_passes(build(encoders["tdt"], None), [Turn("", sound(1), allowed)], decode="draft")
+    assert found.language == wanted

@@ -79,3 +79,14 @@ def test_its_vocabulary_tells_its_languages(core):
 def test_a_letter_that_the_vocabulary_lacks_is_spelt_by_the_language_and_a_sign_is_left_out(core):
     tokens = core.decoder.tokenize("«viața»")
     assert [core.decoder.spell(tokens, language) for language in ("ro", "en")] == ["viața", "viaa"]
+
+
+def test_a_turn_is_written_in_the_script_of_its_language(core):
+    core.decoder.model.joint.head.bias.data[core.decoder.tokenize("я")[-1]] += 50
+    found = core.decoder.search(core.encoder.encode_stock([sound(1)] * 3), ["ru", None, "nl"], 2)
+    assert [any("я" in hypothesis.text for hypothesis in own) for own in found] == [True, True, False]
+
+
+def test_a_letter_that_the_vocabulary_lacks_comes_back_in_its_language(core):
+    tokens = core.decoder.tokenize("aț “b”")
+    assert [core.decoder.spell(tokens, language) for language in ("ro", None)] == ["aț b", "a b"]

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from steermoe.audio.reading import Audio, Waveform, audio_name
+from steermoe.audio.reading import BLOCK, Audio, Waveform, audio_name
 from steermoe.chat import answering, check_question, prompts_about
+from steermoe.decoding.segments import Decoded
 from steermoe.decoding.turns import Turn, row_languages
 from steermoe.errors import SteerMoEError
 from steermoe.evaluation.inspection import GROUP_CLIPS, MOST_GROUPS, Inspection, inspect
@@ -17,7 +18,7 @@ from steermoe.models.model import SteerMoE
 from steermoe.options import ANSWER_TOKENS, DecodeOptions, Grouping, Precision
 from steermoe.recordings import Recording, Watch, transcribe
 from steermoe.runtime.placement import choose_placement
-from steermoe.session import Decoded, Session
+from steermoe.session import Session
 from steermoe.store import load_model
 from steermoe.transcripts.results import Segment, Transcript
 
@@ -49,8 +50,13 @@ class Stream:
         samples = np.asarray(samples)
         if samples.ndim != 1 or samples.dtype.kind != "f" or not np.isfinite(samples).all():
             raise SteerMoEError("push takes one channel of finite floats, at 16 kHz")
-        self._session.push_audio(samples.astype(np.float32))
-        return self._segments()
+        if self._session.closed:
+            raise SteerMoEError("this session is closed; begin another with model.session()")
+        segments = []
+        for start in range(0, len(samples), BLOCK):  # so that memory does not grow with a long piece
+            self._session.push_audio(samples[start : start + BLOCK].astype(np.float32))
+            segments += self._segments()
+        return segments
 
     def close(self) -> list[Segment]:
         self._session.close()

@@ -10,7 +10,7 @@ Between two steps a turn waits in a `Window` until its later neighbours have cau
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
@@ -19,29 +19,18 @@ from steermoe.audio.reading import Waveform
 from steermoe.audio.voice import Piece, TurnFinder
 from steermoe.decoding.first_pass import FirstPass, first_pass, transcribe_listed
 from steermoe.decoding.identification import Identified, identify
-from steermoe.decoding.nbest import NBest
 from steermoe.decoding.neighbours import InContext, Window
 from steermoe.decoding.rescoring import TurnInContext, second_pass
-from steermoe.decoding.timing import time_words
+from steermoe.decoding.segments import Decoded, finalize
 from steermoe.decoding.turns import End, Turn, allowed_languages, read_ahead
 from steermoe.errors import SteerMoEError
 from steermoe.models.llm.context import Neighbour
 from steermoe.models.model import SteerMoE
 from steermoe.options import DecodeOptions
-from steermoe.text.normalize import in_script
 from steermoe.transcripts.results import Segment
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-@dataclass(frozen=True)
-class Decoded:
-    """The event for a turn whose transcript is final, with what that was chosen from."""
-
-    segment: Segment
-    turn: TurnInContext
-    nbest: NBest
 
 
 Event = Decoded | End
@@ -71,7 +60,7 @@ class Session:
         self.model, self.options = model, with_defaults(model, options)
         self._languages = allowed_languages(model, options.language)
         self._finder = TurnFinder(model.encoder.window)
-        self._closed = False
+        self.closed = False
         sides = self.options.context or "none"
         self._identified: Window[Identified] = Window(sides)
         self._searched: Window[FirstPass] = Window(sides, options.keywords, before)
@@ -90,7 +79,7 @@ class Session:
     def close(self) -> None:
         """Nothing more will be pushed, so the last turns need not wait for later ones."""
         self._push_pieces(self._finder.close())
-        self._closed = True
+        self.closed = True
 
     def events(self) -> list[Event]:
         """Decode as far as is possible now. Each event comes once."""
@@ -109,28 +98,32 @@ class Session:
         self._to_rescore += self._slide(self._searched, results)
 
     def _slide(self, window: Window[Any], items: Iterable[Any]) -> list[Any]:
-        return [ready for item in items for ready in window.add(item)] + (window.flush() if self._closed else [])
+        return [ready for item in items for ready in window.add(item)] + (window.flush() if self.closed else [])
 
 
 @torch.inference_mode()
 def advance(sessions: Sequence[Session]) -> list[list[Event]]:
     """Each session's new events. They have one model, decode mode and beam, and their turns share batches."""
     model, options = sessions[0].model, sessions[0].options
-    with model.lock:
-        if sum(len(session._to_identify) for session in sessions) > 2:
+
+    def identified(turns: list[Turn]) -> list[list[Identified]]:
+        if len(turns) > 1:
             load_llm(model, options)  # loading takes memory for a moment, which would come on top of the batches'
-        queues: list[Any] = [session._to_identify for session in sessions]
-        found = _step(lambda turns: identify(model, transcribe_listed(model, turns, options)), queues)
-        for session, identified in zip(sessions, found, strict=True):
-            session._take_identified(identified)
-        queues = [session._to_search for session in sessions]
-        for session, searched in zip(
-            sessions, _step(lambda turns: first_pass(model, turns, options), queues), strict=True
-        ):
-            session._take_searched(searched)
-        queues = [session._to_rescore for session in sessions]
-        per_turn = [s.options for s in sessions for item in s._to_rescore if not isinstance(item, End)]
-        return _step(lambda turns: finish(turns, second_pass(turns, options), per_turn), queues)
+        return identify(model, transcribe_listed(model, turns, options))
+
+    def searched(turns: list[InContext[Identified]]) -> list[FirstPass]:
+        return first_pass(model, turns, options)
+
+    def rescored(turns: list[TurnInContext]) -> list[Decoded]:
+        per_turn = [own.options for own in sessions for item in own._to_rescore if not isinstance(item, End)]
+        return finalize(turns, second_pass(turns, options), per_turn)
+
+    with model.lock:
+        for session, parts in zip(sessions, _step(identified, [own._to_identify for own in sessions]), strict=True):
+            session._take_identified(parts)
+        for session, passes in zip(sessions, _step(searched, [own._to_search for own in sessions]), strict=True):
+            session._take_searched(passes)
+        return _step(rescored, [own._to_rescore for own in sessions])
 
 
 def _step(work: Callable[[list[T]], Sequence[R]], queues: Sequence[list[T | End]]) -> list[list[R | End]]:
@@ -140,35 +133,6 @@ def _step(work: Callable[[list[T]], Sequence[R]], queues: Sequence[list[T | End]
     for queue in queues:
         queue.clear()
     return done
-
-
-def finish(turns: Sequence[TurnInContext], lists: Sequence[NBest], options: Sequence[DecodeOptions]) -> list[Decoded]:
-    """Each turn's segment, in the script and with the word times that its own `options` ask for."""
-
-    def written(index: int, nbest: NBest) -> str:
-        return in_script(
-            nbest.best.text, turns[index].item.language, options[index].traditional, options[index].keywords
-        )
-
-    texts = [written(index, nbest) for index, nbest in enumerate(lists)]
-    timed = [index for index, own in enumerate(options) if own.words]
-    words = dict(zip(timed, time_words([turns[i].item for i in timed], [texts[i] for i in timed]), strict=True))
-    events = []
-    for index, (first, text) in enumerate(zip((turn.item for turn in turns), texts, strict=True)):
-        turn, before = first.turn, written(index, first.nbest)
-        segment = Segment(
-            start=round(turn.start, 3),
-            end=round(turn.start + turn.seconds, 3),
-            text=text,
-            language=first.language if text or len(turn.languages) == 1 else None,  # none can be told without words
-            runaway=lists[index].best.runaway,
-            confidence=round(first.nbest.best.confidence, 3),
-            speaker=turn.speaker,
-            first_pass=before if before != text else None,
-            words=words.get(index),
-        )
-        events.append(Decoded(segment, turns[index], lists[index]))
-    return events
 
 
 def decode(model: SteerMoE, items: Iterable[Turn | End], options: DecodeOptions) -> Iterator[list[Event]]:

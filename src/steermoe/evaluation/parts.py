@@ -14,6 +14,7 @@ from steermoe.decoding.languages import choose_languages
 from steermoe.decoding.nbest import NBest
 from steermoe.decoding.neighbours import InContext
 from steermoe.decoding.rescoring import TurnInContext, second_pass
+from steermoe.decoding.segments import Decoded, finalize
 from steermoe.decoding.turns import End
 from steermoe.errors import SteerMoEError
 from steermoe.evaluation.scoring import count_errors
@@ -24,7 +25,7 @@ from steermoe.models.model import SteerMoE
 from steermoe.options import Decode, DecodeOptions, Sides
 from steermoe.progress import track
 from steermoe.recordings import Reader, Recording, gather, transcript_of
-from steermoe.session import Decoded, Event, decode, finish, with_defaults
+from steermoe.session import Event, decode, with_defaults
 from steermoe.text.restyle import is_bare, restyle
 from steermoe.transcripts.results import Segment, Transcript, join_texts
 
@@ -169,7 +170,7 @@ class _Parts:
         with self.model.lock:
             if asked != sides:
                 own = self.narrowed(turns, asked)
-                main = finish(own, second_pass(own, self.options), [self.options] * len(own))
+                main = finalize(own, second_pass(own, self.options), [self.options] * len(own))
             found: dict[str, list[NBest]] = {sides: [event.nbest for event in given]}
             found[MAIN] = found[asked] = [event.nbest for event in main]
             if asked == "none" or not any(turn.context.turns for turn in turns):

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
 
+from steermoe.decoding.segments import Decoded
 from steermoe.decoding.turns import End, Turn, batch_seconds, turn_size
 from steermoe.models.llm.context import Neighbour
 from steermoe.models.model import SteerMoE
 from steermoe.options import DecodeOptions, Limits
 from steermoe.recordings import Reader, Recording
-from steermoe.session import Decoded, Session, advance, with_defaults
+from steermoe.session import Session, advance, with_defaults
 from steermoe.transcripts.results import Segment
 
 R = TypeVar("R")

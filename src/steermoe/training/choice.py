@@ -4,13 +4,14 @@ import logging
 from collections.abc import Callable
 
 from steermoe.audio.reading import SAMPLE_RATE, open_audio
+from steermoe.decoding.segments import Decoded
 from steermoe.decoding.turns import Turn
 from steermoe.errors import SteerMoEError
 from steermoe.manifest import Row, StrPath, read_manifest
 from steermoe.models.model import SteerMoE
 from steermoe.options import DecodeOptions
 from steermoe.runtime.placement import Placement
-from steermoe.session import Decoded, decode
+from steermoe.session import decode
 from steermoe.store import find_model, load_model
 from steermoe.text.languages import parse_languages
 from steermoe.training.recipe import Recipe

@@ -1,0 +1,50 @@
+"""From a turn's chosen hypothesis to its segment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from steermoe.decoding.first_pass import FirstPass
+from steermoe.decoding.nbest import NBest
+from steermoe.decoding.rescoring import TurnInContext
+from steermoe.decoding.timing import time_words
+from steermoe.options import DecodeOptions
+from steermoe.text.normalize import in_script
+from steermoe.transcripts.results import Segment
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """The event for a turn whose transcript is final, with what that was chosen from."""
+
+    segment: Segment
+    turn: TurnInContext
+    nbest: NBest
+
+
+def _segment(first: FirstPass, nbest: NBest, options: DecodeOptions) -> Segment:
+    turn = first.turn
+    before, text = (
+        in_script(own.best.text, first.language, options.traditional, options.keywords) for own in (first.nbest, nbest)
+    )
+    return Segment(
+        start=round(turn.start, 3),
+        end=round(turn.start + turn.seconds, 3),
+        text=text,
+        language=first.language if text or len(turn.languages) == 1 else None,  # none can be told without words
+        runaway=nbest.best.runaway,
+        confidence=round(first.nbest.best.confidence, 3),
+        speaker=turn.speaker,
+        first_pass=before if before != text else None,
+    )
+
+
+def finalize(turns: Sequence[TurnInContext], lists: Sequence[NBest], options: Sequence[DecodeOptions]) -> list[Decoded]:
+    """Each turn in the script, and with the word times, that its own `options` ask for."""
+    passes = [turn.item for turn in turns]
+    segments = [*map(_segment, passes, lists, options)]
+    timed = [index for index, own in enumerate(options) if own.words]
+    for index, words in zip(
+        timed, time_words([passes[i] for i in timed], [segments[i].text for i in timed]), strict=True
+    ):
+        segments[index] = replace(segments[index], words=words)
+    return [*map(Decoded, segments, turns, lists)]

@@ -142,7 +142,7 @@ def test_sessions_that_share_batches_give_what_each_gives_alone(encoders, llm, m
     assert len(searches[0][1]) == 9
 
 
-@pytest.mark.parametrize("step", ["identify", "first_pass", "second_pass", "finish"])
+@pytest.mark.parametrize("step", ["identify", "first_pass", "second_pass", "finalize"])
 def test_a_step_that_failed_can_be_tried_again(encoders, llm, monkeypatch, step):
     core = build(encoders["tdt"], llm)
     expected, broken = outcome(conversation(core, 0, context="both").events()), conversation(core, 0, context="both")

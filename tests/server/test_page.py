@@ -49,12 +49,12 @@ def test_upload_read_play_ask_and_download_by_keyboard(page, serve, model, tmp_p
 
 
 def change_segments(monkeypatch, **fields):
-    original = session.finish
+    original = session.finalize
 
-    def finish(*given):
+    def finalize(*given):
         return [replace(event, segment=replace(event.segment, **fields)) for event in original(*given)]
 
-    monkeypatch.setattr(session, "finish", finish)
+    monkeypatch.setattr(session, "finalize", finalize)
 
 
 def test_markup_stays_text_changes_are_marked_and_a_phone_is_wide_enough(page, serve, core, monkeypatch):

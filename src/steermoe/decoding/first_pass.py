@@ -121,14 +121,20 @@ def transcribe_alone(
 ) -> list[tuple[str | None, list[Hypothesis]]]:
     """One batch of whole turns, without context: each one's language and hypotheses. `stock` leaves steering out."""
 
+    def search(
+        own: SteerMoE, encoded: Encoded, languages: Sequence[str | None]
+    ) -> list[tuple[str | None, list[Hypothesis]]]:
+        return list(zip(languages, own.decoder.search(encoded, languages, beam), strict=True))
+
     def work(own: SteerMoE, batch: list[tuple[Turn, Choice]]) -> list[tuple[str | None, list[Hypothesis]]]:
         languages = [choice.language for _, choice in batch]
         if stock:
             encoded = own.encoder.encode_stock([turn.samples for turn, _ in batch])
-            languages = stock_languages(own.decoder, encoded, [turn for turn, _ in batch]) or languages
-        else:
-            encoded = own.encoder.upper(Encoded.join([choice.lower for _, choice in batch]), languages)
-        return list(zip(languages, own.decoder.search(encoded, languages, beam), strict=True))
+            return search(own, encoded, stock_languages(own.decoder, encoded, [t for t, _ in batch]) or languages)
+        return search(own, own.encoder.upper(Encoded.join([c.lower for _, c in batch]), languages), languages)
 
+    if stock and all(len(turn.languages) == 1 and turn.languages[0] in model.decoder.languages for turn in turns):
+        encoded = model.encoder.encode_stock([turn.samples for turn in turns])  # there is nothing to identify
+        return search(model, encoded, [turn.languages[0] for turn in turns])
     choices = choose_languages(model, [InContext(found, Context()) for found in identify_whole(model, turns)])
     return map_grouped(work, list(zip(turns, choices, strict=True)), [choice.model for choice in choices])

@@ -8,17 +8,17 @@
 model:
   encoder: nvidia/parakeet-tdt-0.6b-v3
   llm: ibm-granite/granite-4.0-350m
-  experts: 64
+  experts: 48
   language_layer: 10
   fallback: whisper
   pool: 50
   rank: 32
-language_probe: 400
+language_probe: 65
 fit_keywords: true
 data:
-  holdout: 0.12
+  holdout: 0.07
   sounds: true
-  phrases: 5
+  phrases: 2
   repeats: [1, 3]  # the second manifest is accented speech, which the stock model does worst on
   balance: 0.3
 augment:
@@ -33,8 +33,8 @@ stages:
   steer:
     losses: {head: 1}
     lr: {vectors: 3e-2, scales: 0, router: 5e-4}
-    steps: 700
-    batch_seconds: 400
+    steps: 320
+    batch_seconds: 80
 run:
-  validate_every: 350
-  save_every: 100
+  validate_every: 160
+  save_every: 20

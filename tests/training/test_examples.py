@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from steermoe.manifest import read_manifest
+from steermoe.training import augment
 from steermoe.training.corpus import check_rows
 from steermoe.training.examples import Plan, Planner, Renderer
 from steermoe.training.recipe import Augment, Data
@@ -47,3 +48,10 @@ def test_augmented_examples_fit_the_window_and_keep_their_words(core, clips):
 def test_a_clip_that_is_a_little_longer_than_its_row_says_still_fits(clips):
     plan = Plan((replace(clips[0], seconds=0.299),), (1.0, 0.701), None, 0)
     assert len(Renderer(Augment(), Data(), 2.0)([plan])[0].samples) == 32000
+
+
+def test_speeding_up_does_not_fold_high_tones_down():
+    time = np.arange(16000) / 16000
+    low, high = (augment.speed(np.sin(2 * np.pi * hertz * time).astype("f"), 1.2) for hertz in (1000, 7800))
+    assert len(low) == pytest.approx(16000 / 1.2, abs=2)
+    assert np.abs(np.fft.rfft(low)).argmax() == pytest.approx(1000, abs=1) and high.std() < low.std() / 30

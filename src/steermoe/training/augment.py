@@ -1,5 +1,8 @@
 """Changes to a waveform that leave its words alone."""
 
+import math
+
+import av
 import numpy as np
 from numpy.random import Generator
 
@@ -21,8 +24,11 @@ def _power(samples: Waveform) -> float:
 
 def speed(samples: Waveform, factor: float) -> Waveform:
     """Faster and higher, as a tape would be."""
-    positions = np.arange(0, len(samples), factor)
-    return np.interp(positions, np.arange(len(samples)), samples).astype(np.float32)
+    frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples[None], np.float32), "flt", "mono")
+    frame.rate = math.ceil(SAMPLE_RATE * factor)
+    resampler = av.AudioResampler(rate=SAMPLE_RATE)
+    pieces = [piece.to_ndarray()[0] for piece in resampler.resample(frame) + resampler.resample(None)]
+    return np.concatenate(pieces, dtype=np.float32) if pieces else samples  # a few samples do not fill its filter
 
 
 def reverb(samples: Waveform, random: Generator) -> Waveform:

@@ -13,12 +13,13 @@ model:
   fallback: whisper
   pool: 50
   rank: 32
-language_probe: 65
+language_probe: 50
 fit_keywords: true
 data:
   holdout: 0.07
   sounds: true
   phrases: 2
+  phrases_up_to: 3.8
   repeats: [1, 3]  # the second manifest is accented speech, which the stock model does worst on
   balance: 0.3
 augment:
@@ -33,8 +34,8 @@ stages:
   steer:
     losses: {head: 1}
     lr: {vectors: 3e-2, scales: 0, router: 5e-4}
-    steps: 320
+    steps: 260
     batch_seconds: 80
 run:
-  validate_every: 160
+  validate_every: 260
   save_every: 20

@@ -120,6 +120,7 @@ def cut_phrases(model: SteerMoE, clips: Sequence[Clip], recipe: Recipe, cache: P
     """Up to `data.phrases` new clips from each of these, where words are set apart by spaces."""
     count = recipe.data.phrases
     sources = [clip for clip in clips if count and clip.text and not clip.cropped and clip.language not in UNSPACED]
+    sources = [clip for clip in sources if clip.seconds <= recipe.data.phrases_up_to]
 
     def work(missing: Sequence[Clip]) -> Iterable[tuple[Clip, Any]]:
         missing = sorted(missing, key=lambda clip: clip.seconds)

@@ -25,6 +25,7 @@ class Data(Settings):
     crops: int = Field(default=0, ge=0)  # short pieces of the clips, transcribed by the teacher
     repeats: list[PositiveInt] = later_key([])  # how many times each of the first manifests counts in an epoch
     phrases: int = later_key(0, ge=0)  # pieces of one or a few words that are tried from each clip
+    phrases_up_to: float = later_key(30.0, gt=0)  # seconds of such a clip; a short one gives them for less work
     dev: list[str] = later_key([])  # more manifests, for fitting the rescorer and the smoothing of languages alone
     balance: Share = 0.0  # 0 samples languages as they come, 1 equally
     wordings: dict[str, list[str]] = {}  # other ways to put a row's question

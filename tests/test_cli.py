@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from tiny import Killed, encode, kill_at, sound, write_lines
+from tiny import Killed, encode, kill_at, mux, sound, write_lines
 
 from steermoe import cli
 from steermoe.evaluation.parts import BEST
@@ -55,7 +55,7 @@ def test_a_manifest_gives_a_line_a_row_whatever_its_text_says(call, folder, mani
     ("content", "cause"),
     [
         (b"", "is empty"),
-        (encode(sound(2))[:9000], "cut off"),
+        (encode(sound(2))[:44], "cut off"),
         (b"Dear diary,\n" * 99, "not audio"),
         ("folder", "Is a directory"),
         (None, "No such file"),
@@ -185,3 +185,40 @@ def test_no_recording_gets_anothers_turns_and_a_bad_manifest_stops_nothing(call,
         )
         assert status == 1 and "1.wav: has no turns" in err and "gone.jsonl" in err
     assert [path.name for path in (tmp_path / "out").glob("*.jsonl")] == ["0.jsonl"]
+
+
+def test_a_folder_gives_every_recording_and_names_what_it_passes_over(call, folder, tmp_path):
+    (tmp_path / "in").mkdir()
+    names = ["a.avi", "b.M4B", "c.ts", "d.mpga", "e.xyz", f"{'é' * 122}.wav"]
+    for name in names:
+        (tmp_path / "in" / name).write_bytes(encode(sound(0.3)))
+    status, _, err = call("transcribe", "in", "--model", folder, "--output-dir", "out", "--format", "jsonl")
+    assert (status, len([*(tmp_path / "out").glob("*.jsonl")])) == (0, 5) and ".xyz (1)" in err
+
+
+def test_other_tracks_are_mentioned_and_can_be_chosen(call, folder, tmp_path):
+    (tmp_path / "a.webm").write_bytes(mux("webm", "libopus", [[(0, sound(1.0))], [(0, sound(2.0))]], default=1))
+
+    def seconds(*options):
+        _, out, err = call("transcribe", "a.webm", "--model", folder, "--format", "json", *options)
+        return round(json.loads(out)["segments"][0]["end"]), "2 audio tracks" in err
+
+    assert (seconds(), seconds("--track", 0)) == ((2, True), (1, False))
+
+
+def test_a_damaged_file_is_never_counted_as_done(call, folder, tmp_path):
+    (tmp_path / "a.wav").write_bytes(encode(sound(2.0))[:32000])
+    for _ in range(2):
+        status, _, err = call("transcribe", "a.wav", "--model", folder, "--output-dir", "out")
+        assert status == 1 and "lost from 1.00 s on" in err
+    assert [path.name for path in (tmp_path / "out").glob("*.txt")] == ["a.txt"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize(("limit", "cause"), [("true", "No space left"), ("ulimit -n 5", "Too many open files")])
+def test_a_full_output_or_too_few_handles_is_one_line(tmp_path, limit, cause):
+    rows = write_lines(tmp_path / "a.jsonl", [{"utt_id": "a", "text": "a"}])
+    command = f'{limit}; exec "$0" -m steermoe score "$1" "$1" > /dev/full'
+    done = subprocess.run(["bash", "-c", command, sys.executable, rows], capture_output=True, text=True, check=False)
+    assert done.returncode == 1 and len(done.stderr.splitlines()) == 1
+    assert cause in done.stderr or "No space left" in done.stderr

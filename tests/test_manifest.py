@@ -43,3 +43,25 @@ def test_a_duration_cuts_only_together_with_a_start(tmp_path):
     whole, part = read_manifest(write_lines(tmp_path / "m.jsonl", rows))
     assert (len(whole.read(30)), len(part.read(30))) == (32000, 16000)
     assert whole.id != part.id
+
+
+@pytest.mark.parametrize(
+    "row", [{"audio": "a.wav", "start": 1, "end": 3.5}, {"audio_filepath": "a.wav", "offset": 1, "duration": 2.5}]
+)
+def test_other_toolkits_names_for_a_segment(tmp_path, row):
+    (found,) = read_manifest(write_lines(tmp_path / "m.jsonl", [row]))
+    assert (found.audio, found.span.start, found.span.duration) == (str(tmp_path / "a.wav"), 1, 2.5)
+
+
+def test_an_end_before_the_start_is_refused(tmp_path):
+    with pytest.raises(SteerMoEError, match="line 1: `end` is 1 s"):
+        read_manifest(write_lines(tmp_path / "m.jsonl", [{"audio": "a.wav", "start": 2, "end": 1}]))
+
+
+@pytest.mark.parametrize(
+    ("tag", "meant"), [("zh-TW", ("zh", "zh-Hant")), ("zh-CN,en", ("zh,en", None)), ("German", ("de", None))]
+)
+def test_a_rows_language_means_what_the_option_does(tmp_path, tag, meant):
+    (row,) = read_manifest(write_lines(tmp_path / "m.jsonl", [{"audio": "a.wav", "language": tag}]))
+    (tmp_path / "again.jsonl").write_text(row.line())
+    assert [(own.language, own.variety) for own in (row, *read_manifest(tmp_path / "again.jsonl"))] == [meant] * 2

@@ -62,6 +62,7 @@ CHATS = {
         "</s>",
     ),
 }
+CHATS["gemma"] = CHATS["bloom"] = CHATS["qwen2"]  # one scales its embeddings, and the other takes no positions
 
 
 def byte_tokenizer(controls, **named):
@@ -141,6 +142,7 @@ def save_llm(folder, kind):
     tokenizer.add_tokens(["<tool_call>"])
     tokenizer.chat_template = template
     scaled = {"embedding_multiplier": 12.0, "logits_scaling": 4.0} if kind == "granite" else {}
+    scaled |= {"head_dim": 8} if kind == "gemma" else {}
     config = transformers.AutoConfig.for_model(
         kind,
         vocab_size=len(tokenizer) + 1,
@@ -221,8 +223,42 @@ def encode(samples, format="wav", codec="pcm_s16le", rate=SAMPLE_RATE, **options
     buffer = io.BytesIO()
     with av.open(buffer, "w", format=format, options=options) as file:
         stream = file.add_stream(codec, rate=rate, layout=layout)
+        if codec == "aac":  # at more bits than a frame can hold, FFmpeg's encoder may never return
+            stream.codec_context.bit_rate = 48000
         file.mux(stream.encode(frame) + stream.encode(None))
     return buffer.getvalue()
+
+
+def mux(format, codec, tracks, video=0, default=None, **options):
+    """The bytes of a file with `video` seconds of picture. A track is a list of (start, samples), with gaps between."""
+    with av.open(buffer := io.BytesIO(), "w", format=format, options=options) as file:
+        streams = [file.add_stream(codec, rate=SAMPLE_RATE, layout="mono", bit_rate=48000) for _ in tracks]
+        if default is not None:
+            streams[default].disposition = av.stream.Disposition.default
+        packets = []
+        if video:
+            pictures = file.add_stream("libvpx" if format == "webm" else "mpeg4", rate=5, width=32, height=32)
+            for frame in [*(av.VideoFrame(32, 32, "yuv420p") for _ in range(5 * video)), None]:
+                packets += pictures.encode(frame)
+        for stream, track in zip(streams, tracks, strict=True):
+            frame = av.AudioFrame.from_ndarray(np.concatenate([part for _, part in track])[None], "fltp", "mono")
+            frame.rate, frame.pts = SAMPLE_RATE, 0
+            places = np.cumsum([0] + [len(part) for _, part in track[:-1]]) / SAMPLE_RATE
+            for packet in stream.encode(frame) + stream.encode(None):
+                index = max(0, np.searchsorted(places, float(packet.pts * packet.time_base), "right") - 1)
+                packet.pts = packet.dts = packet.pts + round(
+                    (track[index][0] - places[index]) / float(packet.time_base)
+                )
+                packets.append(packet)
+        file.mux(sorted(packets, key=lambda packet: float(packet.dts * packet.time_base)))
+    return buffer.getvalue()
+
+
+def overwritten(content, place, size, noise=False):
+    """With `size` bytes of zeros or of noise, from that fraction of its length on."""
+    start = int(place * len(content))
+    junk = np.random.default_rng(size).bytes(size) if noise else bytes(size)
+    return (content[:start] + junk + content[start + size :])[: len(content)]
 
 
 def write_lines(path, rows):

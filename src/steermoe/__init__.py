@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from steermoe.errors import SteerMoEError
-from steermoe.transcripts.results import Segment, Transcript, Word
+from steermoe.transcripts.results import Loss, Segment, Transcript, Word
 
 if TYPE_CHECKING:
     from steermoe.api import Model, load
@@ -17,7 +17,19 @@ if TYPE_CHECKING:
     from steermoe.evaluation.scoring import score
     from steermoe.training.run import dry_run, train
 
-__all__ = ["Model", "Segment", "SteerMoEError", "Transcript", "Word", "dry_run", "load", "prepare", "score", "train"]
+__all__ = [
+    "Loss",
+    "Model",
+    "Segment",
+    "SteerMoEError",
+    "Transcript",
+    "Word",
+    "dry_run",
+    "load",
+    "prepare",
+    "score",
+    "train",
+]
 
 # Imported on first use, because torch takes seconds to import.
 _LAZY = {

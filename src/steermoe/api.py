@@ -77,7 +77,7 @@ class Model:
 
     def transcribe(self, audio: Audio, *, rate: int | None = None, **options: Any) -> Transcript:
         """Transcribe a recording of any length."""
-        (result,) = transcribe(self.core, [_recording(audio, rate)], DecodeOptions(**options))
+        (result,) = transcribe(self.core, [_recording(audio, rate)], DecodeOptions.of(options))
         if isinstance(result, SteerMoEError):
             raise result
         return result
@@ -89,11 +89,11 @@ class Model:
 
         Rows of one `session` are each other's context. `watch` wraps the stream of segments, to show progress.
         """
-        return transcribe(self.core, [*map(_recording, recordings)], DecodeOptions(**options), watch)
+        return transcribe(self.core, [*map(_recording, recordings)], DecodeOptions.of(options), watch)
 
     def session(self, **options: Any) -> "Stream":
         """For a conversation whose audio comes in pieces."""
-        return Stream(Session(self.core, DecodeOptions(**options)))
+        return Stream(Session(self.core, DecodeOptions.of(options)))
 
     def ask(self, question: str, audio: Audio | None = None, **options: Any) -> str:
         """Answer a question about `audio`. Without audio this is the plain LLM, decoded greedily."""
@@ -110,7 +110,7 @@ class Model:
     ) -> Iterator[str]:
         """The answer of `ask`, in pieces as it is written."""
         check_question(question)
-        settings = DecodeOptions(**options)
+        settings = DecodeOptions.of(options)
         (prompt,) = (
             [self.core.llm.chat.prompt(question)]
             if audio is None
@@ -125,7 +125,7 @@ class Model:
 
         `parts` adds what the draft, the LLM and its audio each give; `contexts`, what each kind of context does.
         """
-        settings = DecodeOptions(**options)
+        settings = DecodeOptions.of(options)
         return evaluate(self.core, read_manifest(manifest, settings.encoding), settings, manifest, parts, contexts)
 
     def inspect(

@@ -79,6 +79,9 @@ def transcribe(
     speakers: Speakers = False,
     speaker_count: SpeakerCount = None,
     turns: Annotated[Path | None, Option(help="Turns that you already have: an RTTM file or a manifest.")] = None,
+    track: Annotated[
+        int | None, Option(min=0, help="Of several audio tracks, from 0. By default the one that a player would play.")
+    ] = None,
     format: Annotated[Format | None, Option(help="By default txt, or jsonl for a manifest.")] = None,
     output_dir: Annotated[
         Path | None, Option(help="Write a file for each input here; a rerun skips those that are done.")
@@ -90,7 +93,7 @@ def transcribe(
     """Transcribe recordings of any length."""
     keywords = _keywords(keyword, keyword_file, encoding)
     options = DecodeOptions(
-        decode, beam, language, context, keywords, script, words, speaker_count or speakers, turns, encoding
+        decode, beam, language, context, keywords, script, words, speaker_count or speakers, turns, encoding, track
     )
     from steermoe import jobs
 
@@ -300,7 +303,14 @@ def main() -> None:
     log.handlers, log.propagate = [_Notes()], False
     log.setLevel(logging.INFO)
     try:
-        app(prog_name="steermoe")
+        try:
+            app(prog_name="steermoe")
+        finally:
+            sys.stdout.flush()
     except SteerMoEError as error:
         log.error("error: %s", error)
+        sys.exit(1)
+    except OSError as error:  # of the process, not of an input: a full standard output, or too few file handles
+        print(f"error: {error.filename or 'the system'}: {error.strerror or error}", file=sys.stderr)
+        sys.stdout = io.StringIO()  # or Python would try to write the rest as it exits
         sys.exit(1)

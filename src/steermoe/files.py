@@ -1,5 +1,6 @@
 """Writing a file so that a kill leaves the old one or the new one, never half of either."""
 
+import hashlib
 import os
 from pathlib import Path
 
@@ -7,7 +8,9 @@ from steermoe.errors import naming
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(
+        f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}.partial"
+    )  # a name may be long
     with naming(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
@@ -37,10 +38,19 @@ class Job:
         return list(dict.fromkeys([self.path, *(Path(row.audio) for row in self.rows)]))
 
 
+def _recordings(folder: Path) -> list[Path]:
+    """The endings of its other files are named, in case some are recordings after all."""
+    files = files_under(folder, [""])
+    if others := Counter(path.suffix.lower() or "no ending" for path in files if path.suffix.lower() not in AUDIO):
+        counts = ", ".join(f"{ending} ({count})" for ending, count in others.most_common())
+        log.info("%s: passing over files that are not named like audio or video: %s", folder, counts)
+    return [path for path in files if path.suffix.lower() in AUDIO]
+
+
 def _jobs(inputs: Sequence[Path], encoding: str) -> Iterator[Job]:
     """A manifest that cannot be read is reported, and has no rows."""
     for given in inputs:
-        for path in (files_under(given, AUDIO) if given.is_dir() else None) or [given]:
+        for path in (_recordings(given) if given.is_dir() else None) or [given]:
             try:
                 rows = rows_of(path, encoding)
             except SteerMoEError as error:
@@ -93,19 +103,23 @@ def run(
         for result in islice(results, len(job.rows)):
             if isinstance(result, SteerMoEError):
                 log.error("error: %s", result)
-                whole = False
                 continue
             if result.runaway:
                 log.warning("%s: the decoder looped or ran out of tokens; words may be missing", result.id)
             transcripts.append(result)
             if not folder and format not in TIMED:
                 print(FORMATS[format](result), end="", flush=True)
-        complete = len(transcripts) == len(job.rows)
+        complete = len(transcripts) == len(job.rows) and not any(found.lost for found in transcripts)
+        whole &= complete
         if transcripts and format in TIMED:
             transcripts = [Transcript(str(job.path), tuple(part for found in transcripts for part in found.segments))]
         content = "".join(map(FORMATS[format], transcripts))
         if folder and transcripts:
-            log.info("%s -> %s", job.path, folder.write(job.files + turns, content, complete))
+            try:
+                log.info("%s -> %s", job.path, folder.write(job.files + turns, content, complete))
+            except SteerMoEError as error:
+                log.error("error: %s", error)
+                whole = False
         elif format in TIMED:
             print(content, end="", flush=True)
     return whole

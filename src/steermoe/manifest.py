@@ -7,15 +7,16 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, with_config
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator, with_config
 
 from steermoe.audio.reading import Span, Waveform, read_audio
 from steermoe.errors import SteerMoEError, naming
-from steermoe.text.languages import language_code
+from steermoe.text.languages import Variety, language_codes, variety_of
 
 StrPath = str | os.PathLike[str]
 # Spreadsheets export an empty cell as "".
 Blank = BeforeValidator(lambda value: None if isinstance(value, str) and not value.strip() else value)
+NEMO_NAMES = {"audio_filepath": "audio", "offset": "start"}
 
 
 # Slots, not a pydantic model: a million rows must fit in memory.
@@ -32,10 +33,27 @@ class Labels:
     text_completed: Annotated[str | None, Blank] = None  # the reference with what its transcriber filled in
     question: Annotated[str | None, Blank] = None
     answer: Annotated[str | None, Blank] = None
-    language: Annotated[Annotated[str, AfterValidator(language_code)] | None, Blank] = None
+    language: Annotated[Annotated[str, AfterValidator(language_codes)] | None, Blank] = None
+    variety: Variety | None = None  # it follows from the tag that `language` was given as
     speaker: Annotated[str | None, Blank] = None
     session: Annotated[str | None, Blank] = None
     turn: Annotated[int | None, Blank] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_meant(cls, row: Any) -> Any:
+        """With NeMo's names for the audio and the start, an `end` as a duration, and what a language's tag implies."""
+        if not isinstance(row, dict):
+            return row
+        row = {ours: row[theirs] for theirs, ours in NEMO_NAMES.items() if theirs in row} | row
+        if isinstance(tags := row.get("language"), str) and len(tags) > 3:
+            row.setdefault("variety", variety_of(tags))
+        if "end" not in cls.__dataclass_fields__ and row.get("end") not in (None, ""):
+            start, end = (float(str(row.get(key) or 0)) for key in ("start", "end"))
+            if not end > start:
+                raise ValueError(f"`end` is {end:g} s, which is not after the start at {start:g} s")
+            row |= {"start": start, "duration": round(end - start, 6)}
+        return row
 
     def __post_init__(self) -> None:
         if self.utt_id is None and self.audio is None:

@@ -1,9 +1,9 @@
 """What a caller may choose when decoding. Light enough for `--help` to import."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from os import PathLike
-from typing import Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 from steermoe.errors import SteerMoEError
 
@@ -37,24 +37,30 @@ class DecodeOptions:
     speakers: bool | int = False  # tell the voices apart; a number says how many there are
     turns: str | PathLike[str] | None = None  # an RTTM file or a manifest, instead of finding the turns
     encoding: str = "utf-8-sig"  # of that file, and of manifests
+    track: int | None = None  # of several audio tracks, counted from 0; by default the one that a player would choose
 
     def __post_init__(self) -> None:
         for name, kind in (("decode", Decode), ("context", Sides), ("script", Script)):
             if (value := getattr(self, name)) not in (None, *get_args(kind)):
                 raise SteerMoEError(f"{name} {value!r}: choose from {', '.join(get_args(kind))}")
+        if not isinstance(self.language, str | None):
+            raise SteerMoEError(f"language {self.language!r}: give one text, such as 'en' or 'zh,en'")
         if not 1 <= self.beam <= MAX_BEAM:
             raise SteerMoEError(f"beam {self.beam}: choose from 1 to {MAX_BEAM}")
         if not 0 <= self.speakers <= MAX_SPEAKERS:
             raise SteerMoEError(f"{self.speakers} speakers: choose from 1 to {MAX_SPEAKERS}")
+        if self.track is not None and not (isinstance(self.track, int) and self.track >= 0):
+            raise SteerMoEError(f"track {self.track!r}: give a number, counted from 0")
         if self.speakers and self.turns:
             raise SteerMoEError("turns that are given keep their own speakers; leave out either speakers or turns")
         object.__setattr__(self, "keywords", _checked(self.keywords))
 
-    @property
-    def traditional(self) -> bool:
-        tags = (self.language or "").lower().replace("_", "-")
-        asked = any(tag in tags for tag in ("zh-tw", "zh-hk", "zh-hant"))
-        return asked if self.script is None else self.script == "traditional"
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        """From a caller's keyword arguments."""
+        if unknown := keywords.keys() - (known := [field.name for field in fields(cls)]):
+            raise SteerMoEError(f"unknown option {min(unknown)!r}: choose from {', '.join(known)}")
+        return cls(**keywords)
 
 
 @dataclass(frozen=True)

@@ -22,11 +22,12 @@ from steermoe.decoding.identification import Identified, identify
 from steermoe.decoding.neighbours import InContext, Window
 from steermoe.decoding.rescoring import TurnInContext, second_pass
 from steermoe.decoding.segments import Decoded, finalize
-from steermoe.decoding.turns import End, Turn, allowed_languages, read_ahead
+from steermoe.decoding.turns import End, Turn, heard_languages, read_ahead
 from steermoe.errors import SteerMoEError
 from steermoe.models.llm.context import Neighbour
 from steermoe.models.model import SteerMoE
 from steermoe.options import DecodeOptions
+from steermoe.text.languages import variety_of
 from steermoe.transcripts.results import Segment
 
 T = TypeVar("T")
@@ -58,7 +59,7 @@ class Session:
     def __init__(self, model: SteerMoE, options: DecodeOptions, before: Sequence[Neighbour] = ()) -> None:
         """`before` is what was said before the first turn."""
         self.model, self.options = model, with_defaults(model, options)
-        self._languages = allowed_languages(model, options.language)
+        self._languages = heard_languages(model, options.language)
         self._finder = TurnFinder(model.encoder.window)
         self.closed = False
         sides = self.options.context or "none"
@@ -86,8 +87,10 @@ class Session:
         return advance([self])[0]
 
     def _push_pieces(self, pieces: Iterable[Piece]) -> None:
+        variety = variety_of(self.options.language)
         self.push(
-            Turn(f"@{piece.start:.2f}", piece.samples, self._languages, piece.start, id(self)) for piece in pieces
+            Turn(f"@{piece.start:.2f}", piece.samples, self._languages, piece.start, id(self), variety=variety)
+            for piece in pieces
         )
 
     def _take_identified(self, results: Iterable[list[Identified] | End]) -> None:

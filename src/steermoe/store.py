@@ -15,7 +15,7 @@ from steermoe.files import write_atomically
 from steermoe.manifest import StrPath
 from steermoe.migrations import current_config, identifier_from_probe, split_probe
 from steermoe.models.config import FORMAT, Architecture, Base, ModelConfig
-from steermoe.models.hub import hub_file
+from steermoe.models.hub import check_finite, hub_file, is_cached
 from steermoe.models.model import SteerMoE
 from steermoe.runtime.placement import Placement
 
@@ -31,19 +31,27 @@ def find_model(name: StrPath) -> tuple[ModelConfig, Path | None]:
     """The config and weights of a shipped model, a model folder or such a model on the hub. A stock one has none."""
     folder = SHIPPED[name] if isinstance(name, str) and name in SHIPPED else Path(name)
     if not folder.is_dir():
-        try:
-            hub_file(Base(id=str(name)), CONFIG)
-        except SteerMoEError:
-            hub_file(Base(id=str(name)), "config.json")
-            return stock_config(Base(id=str(name))), None
-        folder = hub_file(Base(id=str(name)), WEIGHTS).parent
-        with suppress(SteerMoEError):  # not every model has one, and `load_identifier` knows which must
-            hub_file(Base(id=str(name)), LANGUAGES)
+        base = Base(id=str(name))
+        if _is_stock(base):
+            return stock_config(base), None
+        folder = hub_file(base, WEIGHTS).parent
+        if _read_config(folder / CONFIG).languages and not split_probe(read_tensors(folder / WEIGHTS))[1]:
+            hub_file(base, LANGUAGES)
     elif not (folder / CONFIG).exists():
         if not (folder / "config.json").exists():
             raise SteerMoEError(f"{name}: not a model folder, as it has no {CONFIG}")
         return stock_config(Base(id=str(name))), None
     return _read_config(folder / CONFIG), folder / WEIGHTS
+
+
+def _is_stock(base: Base) -> bool:
+    """Whether a model on the hub is a base model. The cache is asked first, since the hub may not answer."""
+    if is_cached(base, CONFIG) or not is_cached(base, "config.json"):
+        with suppress(SteerMoEError):
+            hub_file(base, CONFIG)
+            return False
+    hub_file(base, "config.json")
+    return True
 
 
 def load_model(name: StrPath, placement: Placement) -> SteerMoE:
@@ -52,6 +60,7 @@ def load_model(name: StrPath, placement: Placement) -> SteerMoE:
     model = SteerMoE(config, placement, load_model)
     if weights and placement.device.type != "meta":
         load_tensors(model.aligner, split_probe(read_tensors(weights))[0], weights)
+        check_finite(model.aligner.state_dict(), weights)
         load_identifier(model, weights)
     return model
 

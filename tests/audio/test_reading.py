@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from tiny import FILES, encode, sound
 
 from steermoe import SteerMoEError
@@ -115,3 +116,18 @@ def test_very_short_opus_files_are_read(samples):
 def test_tags_in_another_encoding_do_no_harm():
     content = encode(CLIP)
     assert_same_sound(read_audio(content.replace(b"Lavf", b"\xe9\xff\xfe\xe8"), 30), CLIP)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        lambda x: (x * 2**15).astype(np.int32),
+        lambda x: (x * 2**15).astype(np.int64),
+        lambda x: (x * 2**31).astype(np.int32),
+        lambda x: x * 2**15,
+        lambda x: torch.tensor(x[None], requires_grad=True),
+        lambda x: {"array": x.tolist(), "sampling_rate": 16000},
+    ],
+)
+def test_arrays_as_other_libraries_give_them(given):
+    np.testing.assert_allclose(read_audio(given(sound(1.0)), 30, rate=16000), sound(1.0), atol=1e-4)

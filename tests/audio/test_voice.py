@@ -54,8 +54,9 @@ def test_spans_are_cut_from_one_reading_in_any_order_and_may_overlap():
             np.testing.assert_array_equal(
                 samples, stereo[span.channel, span.start * 16000 :][: span.duration and span.duration * 16000]
             )
-        with pytest.raises(SteerMoEError, match="turn at 99 s"):
-            list(cut(opened, [Span(99, 5)]))
+        assert [len(samples) for _, samples in cut(opened, [Span(99, 5)])] == [16000]
+        with pytest.raises(SteerMoEError, match="turn at 101 s"):
+            list(cut(opened, [Span(101, 5)]))
 
 
 def test_rttm_as_people_save_it(tmp_path):

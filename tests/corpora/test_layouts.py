@@ -166,3 +166,25 @@ def test_folder(corpus, convert):
     rows, result = convert("folder")
     assert pick(rows, "utt_id", "text") == [("x/é.1", "Two lines")]
     assert_dropped(result, "b.wav: has no transcript", "c.txt: has no audio")
+
+
+def test_filipino_english_is_english(corpus, convert):
+    corpus({"English/Filipino/7.txt": "0 1 O1 Hi", "English/Filipino/7.wav": 1})
+    assert pick(convert("mlc-slm")[0], "language") == [("en",)]
+
+
+def test_common_voice_spontaneous_speech(corpus, convert):
+    table = 'client_id\taudio_file\tprompt\ttranscription\tlanguage\nc\ta.mp3\tWhy?\t"I said ""no"""\tEnglish\n'
+    corpus({"ss-corpus-en.tsv": table, "audios/a.mp3": 1})
+    assert pick(convert("commonvoice", "ss-corpus-en.tsv")[0], "text", "language") == [('I said "no"', "en")]
+
+
+@pytest.mark.parametrize("encoding", ["-s", "-e signed-integer"])
+def test_the_sox_lines_of_kaldis_ami_recipe(corpus, convert, encoding):
+    corpus({"wav.scp": f"r sox -c 1 -t wavpcm {encoding} a.wav -t wavpcm - |", "a.wav": 1})
+    assert pick(convert("kaldi")[0], "audio") == [("../in/a.wav",)]
+
+
+def test_a_clotho_name_that_begins_with_a_space(corpus, convert):
+    corpus({"val.csv": "file_name,QuestionText,answer\n rain.wav,Is it wet?,yes\n", "audio_files/ rain.wav": 1})
+    assert pick(convert("clotho-aqa", "val.csv")[0], "audio") == [("../in/audio_files/ rain.wav",)]

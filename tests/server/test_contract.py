@@ -159,3 +159,10 @@ def test_bad_input_is_refused_by_name(client, call, fields, status, named):
     error = caught.value.response.json()["error"]
     assert (caught.value.status_code, set(error)) == (status, {"message", "type", "param", "code"})
     assert named in error["message"]
+
+
+def test_a_damaged_upload_gives_its_words_and_names_the_loss(serve, core):
+    transcribe, file = serve(core).client.audio.transcriptions, ("a.wav", encode(sound(2.0))[:32000])
+    assert transcribe.create(model="default", file=file).lost == [{"start": pytest.approx(1, abs=0.01), "end": None}]
+    plain = transcribe.with_raw_response.create(model="default", file=file, response_format="srt")
+    assert "lost from 1.00 s on" in plain.headers["Steermoe-Warning"]

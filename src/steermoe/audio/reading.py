@@ -4,9 +4,9 @@ import io
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,16 +15,19 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
+from steermoe.audio.arrays import Tensor, array_frames, as_array
+from steermoe.audio.framing import split
+from steermoe.audio.tracks import LENGTH_TOLERANCE, ROUNDING, Findings, open_track
 from steermoe.errors import SteerMoEError, naming
+from steermoe.transcripts.results import Loss, describe_losses
 
 SAMPLE_RATE = 16_000
-MAX_CHANNELS = 8
 BLOCK = 960 * 512  # samples: a little over 30 s, so that a clip is mixed down in one piece
 SEEK_MARGIN = 1.0  # seconds decoded before a segment, for the codec to settle
-LENGTH_TOLERANCE = 0.25  # seconds by which a header's or a manifest's length may be off
 
 Waveform = NDArray[np.float32]
-Audio = str | os.PathLike[str] | bytes | BinaryIO | NDArray[Any]
+Audio = str | os.PathLike[str] | bytes | BinaryIO | NDArray[Any] | Tensor | Mapping[str, Any]
+Frames = Iterator[tuple[float, av.AudioFrame]]  # each after its time, in seconds
 
 
 @dataclass(frozen=True)
@@ -46,33 +49,51 @@ def audio_name(audio: Audio) -> str:
     return name if isinstance(name := getattr(audio, "name", None), str) else f"<{type(audio).__name__}>"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sound:
-    """Audio that is open. It can be read any number of times, one after another, a `BLOCK` at a time."""
+    """Audio that is open. It can be read any number of times, a `BLOCK` at a time."""
 
     name: str
     source: BinaryIO | NDArray[Any]
     span: Span
     rate: int | None
     limit: float  # seconds
+    track: int | None
+    salvage: bool  # what cannot be read becomes silence and is noted in `lost`, instead of being an error
+    findings: Findings = field(default_factory=Findings)
+
+    @property
+    def lost(self) -> tuple[Loss, ...]:
+        """The damage within `span`, as far as that has been read."""
+        start, stop = self.span.start, np.inf if self.span.duration is None else self.span.start + self.span.duration
+        return tuple(loss for loss in self.findings.lost if loss.start < stop and (loss.end or np.inf) > start)
 
     def channels(self) -> Iterator[Waveform]:
         """Blocks of (channels, samples)."""
+        findings = Findings()  # its own, since another reading may be under way
         try:
             with naming(self.name):
                 if isinstance(self.source, np.ndarray):
-                    blocks = _resample(_array_frames(self.source, self.rate), self.span)
+                    frames = array_frames(self.source, self.rate)
                 else:
-                    blocks = _decode(self.source, self.span)
+                    frames = _file_frames(self.source, self.span.start, self.track, findings)
                 samples = 0
-                for block in blocks:
+                for block in _blocks(frames, self.span):
+                    self._note(findings)
                     if (samples := samples + block.shape[1]) > self.limit * SAMPLE_RATE:
                         raise TooLong(f"{self.name}: is longer than {self.limit:g} s")
                     if not np.isfinite(block).all():
                         raise ValueError("has samples that are NaN or infinite")
                     yield pick_channel(block, self.span.channel)
+                self._note(findings)
         except ValueError as error:
+            self._note(findings)
             raise SteerMoEError(f"{self.name}: {error}") from error
+
+    def _note(self, findings: Findings) -> None:
+        self.findings = findings
+        if self.lost and not self.salvage:
+            raise SteerMoEError(f"{self.name}: {describe_losses(self.lost)}")
 
     def mono(self) -> Iterator[Waveform]:
         return map(mix_down, self.channels())
@@ -80,10 +101,20 @@ class Sound:
 
 @contextmanager
 def open_audio(
-    audio: Audio, span: Span = WHOLE, rate: int | None = None, name: str | None = None, limit: float = np.inf
+    audio: Audio,
+    span: Span = WHOLE,
+    rate: int | None = None,
+    name: str | None = None,
+    limit: float = np.inf,
+    track: int | None = None,
+    salvage: bool = False,
 ) -> Iterator[Sound]:
     """An array needs its `rate`. A pipe goes to a temporary file first, since a file's index may be at its end."""
     name = name or audio_name(audio)
+    try:
+        audio, rate = as_array(audio, rate)
+    except ValueError as error:
+        raise SteerMoEError(f"{name}: {error}") from error
     with ExitStack() as files:
         with naming(name):
             source: Any = io.BytesIO(audio) if isinstance(audio, bytes) else audio
@@ -91,15 +122,15 @@ def open_audio(
                 source = files.enter_context(Path(audio).open("rb"))
             if not isinstance(source, np.ndarray):
                 if not hasattr(source, "seekable") or isinstance(source, io.TextIOBase):
-                    raise SteerMoEError(f"{name}: give a path, a binary file, its bytes, or a NumPy array")
+                    raise SteerMoEError(f"{name}: give a path, a binary file, its bytes, an array or a tensor")
                 if not source.seekable():
                     pipe, source = source, files.enter_context(tempfile.TemporaryFile())
                     shutil.copyfileobj(pipe, source)
-        yield Sound(name, source, span, rate, limit)
+        yield Sound(name, source, span, rate, limit, track, salvage)
 
 
 def read_audio(audio: Audio, limit: float, span: Span = WHOLE, rate: int | None = None) -> Waveform:
-    """`span` of `audio` as one clip. More than `limit` seconds is refused."""
+    """`span` of `audio` as one clip. More than `limit` seconds is refused, and so is damage."""
     with open_audio(audio, span, rate, limit=limit) as sound:
         return np.concatenate(list(sound.mono()))
 
@@ -108,82 +139,44 @@ class TooLong(SteerMoEError):
     pass
 
 
-def _decode(file: BinaryIO, span: Span) -> Iterator[Waveform]:
-    check_whole(file)
-    try:
-        # With no protocol allowed, a playlist cannot make FFmpeg open anything but these bytes.
-        with av.open(file, "r", options={"protocol_whitelist": "none"}) as media:
-            if not media.streams.audio:
-                raise ValueError("has no audio track")
-            stream = media.streams.audio[0]
-            tick, end = float(stream.time_base or 1), span.start
-            origin = (stream.start_time or 0) * tick
-            if span.start > SEEK_MARGIN:
-                media.seek(int((origin + span.start - SEEK_MARGIN) / tick), stream=stream)
-            for block in _resample(media.decode(stream), span, origin):
-                end += block.shape[1] / SAMPLE_RATE
-                yield block
-            if span.duration is None and end < (stated := _stated_seconds(media, stream)) - LENGTH_TOLERANCE:
-                raise ValueError(f"is cut off: {end:.1f} of {stated:.1f} s are there")
-    except av.FFmpegError as error:
-        raise ValueError(f"is not audio, or is damaged or cut off ({error.strerror})") from error
+def _file_frames(file: BinaryIO, start: float, number: int | None, findings: Findings) -> Frames:
+    """From `start` or before it."""
+    parts = split(file)
+    if start > SEEK_MARGIN and len(parts) == 1:
+        with open_track(parts[0], number) as track:
+            findings.track, findings.tracks = track.number, len(track.media.streams.audio)
+            rate, frames, first = track.stream.codec_context.sample_rate, track.frames(findings, None), None
+            if track.format != "mpegts":  # whose timestamps begin anew wherever recordings were joined
+                with suppress(av.FFmpegError):
+                    track.seek(start - SEEK_MARGIN)
+                    first = next(frames, None)
+            # A seek can land late, and after a change of rate FFmpeg miscounts the time. Then all is decoded.
+            if first and first[0] <= start and first[1].rate == rate:
+                yield from chain([first], frames)
+                return
+    end = 0.0
+    for part in parts:
+        try:
+            with open_track(part, number) as track:
+                findings.track, findings.tracks = track.number, len(track.media.streams.audio)
+                for time, frame in track.frames(findings, end):
+                    end = time + frame.samples / frame.rate
+                    yield time, frame
+        except ValueError:
+            if not end:
+                raise
+            findings.lose(end, None)
+    if findings.lost and not end:
+        findings.lost.clear()
+        raise ValueError("is damaged or cut off: none of it can be read")
 
 
-def _stated_seconds(media: Any, stream: Any) -> float:
-    """The track's length on record; 0 where FFmpeg has only a guess from the bit rate, or a video's length."""
-    format = media.format.name.split(",")[0]
-    if format == "matroska" and len(media.streams) == 1:
-        return (media.duration or 0) / av.time_base - float((stream.start_time or 0) * stream.time_base)
-    # Only an MP3 with a Xing header, which also gives the start, has its frames counted.
-    if format in ("flac", "mov", "aiff") or (format == "mp3" and stream.start_time):
-        return float((stream.duration or 0) * stream.time_base)
-    return 0.0
-
-
-def check_whole(file: BinaryIO) -> None:
-    """FFmpeg reads a cut-off WAV or Ogg file as a shorter one; their framing tells the difference."""
-    size = file.seek(0, os.SEEK_END)
-    file.seek(max(0, size - 2**16))  # an Ogg page is smaller than this
-    tail = file.read()
-    file.seek(0)
-    head = file.read(8)
-    file.seek(0)
-    if not size:
-        raise ValueError("is empty")
-    if head[:4] == b"RIFF":
-        stated = int.from_bytes(head[4:], "little")
-        # Some writers miscount the header, and those that write to a pipe leave a huge placeholder.
-        whole = stated <= size + 64 or stated >= 0x7FFF0000
-    elif head[:4] == b"OggS":
-        page = tail[tail.rfind(b"OggS\0") :]
-        whole = len(page) > 27 and len(page) >= 27 + page[26] + sum(page[27 : 27 + page[26]])
-    else:
-        whole = True
-    if not whole:
-        raise ValueError("is cut off: it ends before the length that its header gives")
-
-
-def _array_frames(array: NDArray[Any], rate: int | None) -> Iterator[av.AudioFrame]:
-    if rate is None or rate <= 0:
-        raise ValueError("an array needs its sample rate: pass rate=")
-    planes, rate = np.atleast_2d(array), round(rate)
-    planes = planes.T if array.ndim == 2 and planes.shape[0] > planes.shape[1] else planes
-    if planes.ndim != 2 or len(planes) > MAX_CHANNELS or planes.dtype.kind not in "if":
-        raise ValueError(f"give signed samples in up to {MAX_CHANNELS} channels, not {array.dtype}{array.shape}")
-    full_scale = -np.iinfo(planes.dtype).min if planes.dtype.kind == "i" else 1
-    for start in range(0, planes.shape[1], rate):
-        second = np.ascontiguousarray(planes[:, start : start + rate] / full_scale, dtype=np.float32)
-        frame = av.AudioFrame.from_ndarray(second, format="fltp", layout=f"{len(planes)}c")
-        frame.rate = rate
-        yield frame
-
-
-def _resample(frames: Iterable[av.AudioFrame], span: Span, origin: float = 0.0) -> Iterator[Waveform]:
+def _blocks(frames: Frames, span: Span) -> Iterator[Waveform]:
     """Blocks of (channels, samples) that cover `span`."""
     wanted = np.inf if span.duration is None else round(span.duration * SAMPLE_RATE)
     held: list[Waveform] = []
     taken = 0
-    for second in _seconds(frames, span.start, origin):
+    for second in _seconds(frames, span.start):
         held.append(second[: int(min(len(second), wanted - taken))])
         taken += len(held[-1])
         if sum(map(len, held)) >= BLOCK:
@@ -200,20 +193,55 @@ def _resample(frames: Iterable[av.AudioFrame], span: Span, origin: float = 0.0) 
         yield np.ascontiguousarray(np.concatenate(held).T)
 
 
-def _seconds(frames: Iterable[av.AudioFrame], start: float, origin: float) -> Iterator[Waveform]:
-    """From `start` on, in pieces of (samples, channels)."""
-    # Interleaved, because PyAV cannot safely count the planes of eight or more channels.
-    resampler = av.AudioResampler(format="flt", rate=SAMPLE_RATE, frame_size=SAMPLE_RATE)
-    skip = None
-    for frame in chain(frames, [None]):
-        if frame is not None:
-            if skip is None:
-                position = (frame.time or 0.0) - origin if start > SEEK_MARGIN else 0.0
-                skip = max(0, round((start - position) * SAMPLE_RATE))
-            frame.pts = None
-        for piece in resampler.resample(frame):
-            yield np.asarray(piece.to_ndarray(), np.float32).reshape(piece.samples, -1)[skip:]
-            skip = max(0, (skip or 0) - piece.samples)
+def _seconds(frames: Frames, start: float) -> Iterator[Waveform]:
+    """From `start` on, in pieces of (samples, channels), with as many channels as the first has."""
+    skip, width = None, 0
+    for time, piece in _resampled(frames):
+        if skip is None:
+            skip, width = round((start - time) * SAMPLE_RATE), piece.shape[1]
+            yield from _silence(-skip, width)
+        if len(kept := piece[max(0, skip) :]):
+            yield kept if kept.shape[1] == width else np.repeat(mix_down(kept.T)[:, None], width, axis=1)
+        skip -= len(piece)
+
+
+def _resampled(frames: Frames) -> Iterator[tuple[float, Waveform]]:
+    """Pieces of (samples, channels) without gaps, each after the time at which the first begins.
+
+    FFmpeg's `aresample=async` would fill the gaps too, but it holds the whole of each in memory.
+    """
+    resampler, kind = None, None
+    begins, end, made, width = 0.0, 0.0, 0, 1
+
+    def pieces(frame: av.AudioFrame | None) -> Iterator[tuple[float, Waveform]]:
+        nonlocal made
+        for piece in resampler.resample(frame) if resampler else ():
+            made += piece.samples
+            yield begins, np.asarray(piece.to_ndarray(), np.float32).reshape(piece.samples, -1)
+
+    try:
+        for time, frame in frames:
+            if resampler is None:
+                begins = end = time
+            gap, own = time > end + ROUNDING / 2, (frame.rate, frame.format.name, frame.layout.name)
+            if gap or own != kind:
+                yield from pieces(None)
+                for silence in _silence(round((time - begins) * SAMPLE_RATE) - made if gap else 0, width):
+                    made += len(silence)
+                    yield begins, silence
+                # Interleaved, because PyAV cannot safely count the planes of eight or more channels.
+                resampler = av.AudioResampler(format="flt", rate=SAMPLE_RATE, frame_size=SAMPLE_RATE)
+                kind, width = own, frame.layout.nb_channels
+            end, frame.pts = time + frame.samples / frame.rate, None
+            yield from pieces(frame)
+        yield from pieces(None)
+    except av.FFmpegError as error:
+        raise ValueError(f"is damaged, or cannot be resampled ({error.strerror})") from error
+
+
+def _silence(samples: int, channels: int) -> Iterator[Waveform]:
+    for done in range(0, samples, SAMPLE_RATE):
+        yield np.zeros((min(SAMPLE_RATE, samples - done), channels), np.float32)
 
 
 def pick_channel(channels: Waveform, channel: int | None) -> Waveform:

@@ -1,6 +1,7 @@
 """Turns whose times are known: reading them from a user's file, and cutting them out of a stream."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 from math import isfinite
@@ -13,6 +14,7 @@ from steermoe.audio.reading import LENGTH_TOLERANCE, SAMPLE_RATE, Sound, Span, W
 from steermoe.errors import SteerMoEError
 from steermoe.manifest import StrPath, is_manifest, read_lines, read_manifest
 
+_RTTM_TIMES = re.compile(r"\S+ [\d.]+ [\d.]+ [^\d.]")
 _name = partial(normalize, "NFC")
 
 
@@ -35,7 +37,9 @@ def read_spans(path: StrPath, encoding: str) -> dict[str, list[Span]]:
 def _rttm(fields: list[str], origin: str) -> tuple[str, Span]:
     """Diarisers write a channel of 1 whatever the recording has, so it is not read."""
     try:
-        _, name, _, start, duration, _, _, speaker, *_ = fields
+        # A file's name may have spaces, so it ends where a channel, two times and a field that is no number follow.
+        at = next((at for at in range(2, len(fields)) if _RTTM_TIMES.match(" ".join(fields[at : at + 4]))), 2)
+        name, (_, start, duration, _, _, speaker, *_) = " ".join(fields[1:at]), fields[at:]
         if not all(isfinite(float(time)) and float(time) >= 0 for time in (start, duration)):
             raise ValueError
         return name, Span(float(start), float(duration), speaker=None if speaker == "<NA>" else speaker)
@@ -69,8 +73,10 @@ def cut(sound: Sound, spans: Iterable[Span]) -> Iterator[tuple[Span, Waveform]]:
             held.append(block)
             while len(held) > 1 and offset + held[0].shape[1] <= start:
                 offset += held.pop(0).shape[1]
-        if not offset <= start < reach or (span.duration and reach < stop - 2 * LENGTH_TOLERANCE * SAMPLE_RATE):
-            raise SteerMoEError(f"{sound.name}: does not hold the whole of the turn at {span.start:g} s")
+        if start >= reach and (sound.lost or start < reach + LENGTH_TOLERANCE * SAMPLE_RATE):
+            continue
+        if not offset <= start < reach:  # but diarisers round up, so a last turn may run past the end
+            raise SteerMoEError(f"{sound.name}: does not hold the turn at {span.start:g} s")
         channels = np.concatenate(held, 1)[:, start - offset : max(start + 1, int(min(stop, reach))) - offset]
         try:
             yield span, mix_down(pick_channel(channels, span.channel)).copy()

@@ -1,6 +1,6 @@
 """Who speaks when: by channel where each has its own voice, else by clustering speaker embeddings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
@@ -11,12 +11,11 @@ import torch
 from numpy.typing import NDArray
 from transformers.audio_utils import mel_filter_bank, spectrogram, window_function
 
+from steermoe.audio.channels import turns_on_channel, voiced_channels
 from steermoe.audio.reading import SAMPLE_RATE, Sound, Span, Waveform
-from steermoe.audio.voice import FRAME, find_turns, loudness
+from steermoe.audio.voice import find_turns
 from steermoe.errors import SteerMoEError
 
-DOMINANT = 8.0  # times the power of every other channel
-OWN_FRAMES = 10  # in which it dominates, for a channel to have a voice of its own
 BREATH = 0.15  # seconds of pause after which another may speak
 CHUNK = 2.0  # seconds of speech in an embedding, about
 RELIABLE = 1.0  # seconds; shorter chunks are assigned to speakers, but make none
@@ -35,45 +34,19 @@ def check_extra() -> None:
 
 def find_speakers(sound: Sound, longest: float, count: bool | int) -> list[Span]:
     """Turns of at most `longest` seconds, with speakers named A, B... as they first speak. True: any `count`."""
-    channels = _voiced_channels(sound)
-    if len(channels) > 1 and (count is True or count == len(channels)):
-        spans = [span for channel in channels for span in _on_channel(sound, channel, longest)]
+    channels = voiced_channels(sound, crosstalk=True)
+    if channels and (count is True or count == len(channels)):
+        spans = [replace(s, speaker=str(c)) for c in channels for s in turns_on_channel(sound, c, longest)]
     else:
-        spans = _by_voice(sound, longest, None if count is True else count)
+        found = _by_voice(sound, longest, None if count is True else count)
+        spans = [replace(span, start=sound.span.start + span.start) for span in found]
     spans.sort(key=lambda span: span.start)
     names = {speaker: _letters(index) for index, speaker in enumerate(dict.fromkeys(s.speaker for s in spans))}
-    return [replace(span, start=sound.span.start + span.start, speaker=names[span.speaker]) for span in spans]
+    return [replace(span, speaker=names[span.speaker]) for span in spans]
 
 
 def _letters(index: int) -> str:
     return (_letters(index // 26 - 1) if index >= 26 else "") + chr(ord("A") + index % 26)
-
-
-def _powers(block: Waveform) -> tuple[Array, Array]:
-    """For each channel and frame, its power over a third of a second, and that of the loudest other channel."""
-    power = np.array([np.convolve(row, np.ones(11))[5:-5] for row in loudness(block)], np.float32)
-    return power, np.array([np.delete(power, channel, 0).max(0) for channel in range(len(power))])
-
-
-def _voiced_channels(sound: Sound) -> list[int]:
-    """Those that at times drown all the others, if most of the sound is like that."""
-    own, loud = np.zeros(1), 0
-    for block in sound.channels():
-        if len(block) == 1:
-            return []
-        power, others = _powers(block)
-        heard = power.max(0) > max(1e-3 * power.max(), 1e-7)
-        own, loud = own + ((power > DOMINANT * others) & heard).sum(1), loud + heard.sum()
-    return np.flatnonzero(own >= OWN_FRAMES).tolist() if own.sum() > loud / 2 else []
-
-
-def _on_channel(sound: Sound, channel: int, longest: float) -> Iterator[Span]:
-    def without_crosstalk(block: Waveform) -> Waveform:
-        power, others = _powers(block)
-        return block[channel] * np.repeat(DOMINANT * power[channel] > others[channel], FRAME)[: block.shape[1]]
-
-    for piece in find_turns(map(without_crosstalk, sound.channels()), longest):
-        yield Span(piece.start, piece.end - piece.start, channel, str(channel))
 
 
 @cache

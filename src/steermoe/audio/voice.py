@@ -4,10 +4,12 @@ import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from steermoe.audio.reading import BLOCK, SAMPLE_RATE, Waveform
@@ -19,6 +21,11 @@ MARGIN = 8  # frames kept before and after speech
 WARM_UP = 32 * FRAME  # samples of the last block that the detector hears again
 LONG_PAUSE = 2.0  # seconds
 MOST_GAIN = 100.0
+RUMBLE = (60, 110)  # Hz: the detector hears nothing below the first, and everything above the second
+FAR = 1000.0  # a near voice has this many times the power of a far one, at least
+SHORTEST_VOICE = 16  # frames; less may be a breath
+NEARBY = 8  # frames on each side, whose loudest sets a frame's gain
+FAR_LEVEL, NOISE_LEVEL = 0.02, 0.001  # RMS, to which a far voice and the noise floor are raised at most
 # A turn that has lasted this many seconds ends at a pause of that many. A longer turn is heard better.
 LASTED, PAUSE = (2.0, 6.0, 12.0, 22.0), (1.0, 0.55, 0.35, 0.15)
 
@@ -46,11 +53,30 @@ def _detector() -> Any:
 
 
 def voice_activity(samples: Waveform) -> NDArray[np.float32]:
-    """For each `FRAME`, the probability of speech, however quiet the recording is."""
-    gain = min(MOST_GAIN, 0.5 / (float(np.abs(samples).max()) + 1e-9))
+    """For each `FRAME`, the probability of speech, however quiet it is beside other voices or rumble."""
     with _LOADING:
         detector = _detector()
-    return detector.audio_forward(samples * max(1.0, gain)).ravel()
+    voices = _without_rumble(samples)
+    return detector.audio_forward(voices * np.repeat(_gains(voices), FRAME)[: len(voices)]).ravel()
+
+
+def _without_rumble(samples: Waveform) -> Waveform:
+    """The ends are mirrored, since a loud rumble that began at once would be a click."""
+    padded = np.pad(samples, (0, 1)) if len(samples) < 2 else samples
+    padded = np.pad(padded, 4 * FRAME, "reflect", reflect_type="odd")
+    size = 1 << len(padded).bit_length()
+    passed = np.interp(np.fft.rfftfreq(size, 1 / SAMPLE_RATE), RUMBLE, (0, 1)).astype(np.float32)
+    return np.fft.irfft(np.fft.rfft(padded, size) * passed)[4 * FRAME :][: len(samples)]
+
+
+def _gains(samples: Waveform) -> NDArray[np.float32]:
+    """For each frame. All of a quiet recording is raised, and a far voice further, as long as the noise stays low."""
+    level = np.sqrt(loudness(samples)) + 1e-9
+    overall = np.clip(0.5 / (np.abs(samples).max() + 1e-9), 1, MOST_GAIN)
+    nearby = sliding_window_view(np.pad(level, NEARBY), 2 * NEARBY + 1)
+    floor = np.quantile(level[level > 1e-8], 0.1) if level.max() > 1e-8 else 1.0
+    raised = np.minimum(FAR_LEVEL / nearby.max(1), min(NOISE_LEVEL / floor, 10 * MOST_GAIN))
+    return np.maximum(overall, raised).astype(np.float32)
 
 
 def loudness(samples: Waveform, frame: int = FRAME) -> NDArray[np.float32]:
@@ -77,19 +103,29 @@ def _pauses(speech: NDArray[np.bool_]) -> list[tuple[int, int]]:
     return list(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))
 
 
-def has_long_pause(samples: Waveform) -> bool:
-    """Between two stretches of speech. Whisper tends to stop at one, and to drop the rest."""
+def _level_changes(samples: Waveform, speech: NDArray[np.bool_]) -> set[int]:
+    """The starts of the pauses between a near voice and a far one. A decoder would take the far one for background."""
+    level, pauses = loudness(samples), [(0, 0), *_pauses(speech), (len(speech), 0)]
+    stretches = [(start, stop) for (_, start), (stop, _) in pairwise(pauses) if stop - start >= SHORTEST_VOICE]
+    peaks = [(stop, level[start:stop].max()) for start, stop in stretches]
+    return {stop for (stop, one), (_, other) in pairwise(peaks) if max(one, other) > FAR * min(one, other)}
+
+
+def needs_cutting(samples: Waveform) -> bool:
+    """Whether it has a long pause or a change of level. Whisper tends to stop at either, and to drop the rest."""
     if len(samples) < 3 * LONG_PAUSE * SAMPLE_RATE:
         return False
-    return bool((np.diff(np.flatnonzero(voice_activity(samples) >= SPEECH)) > LONG_PAUSE * FRAME_RATE).any())
+    speech = voice_activity(samples) >= SPEECH
+    return bool((np.diff(np.flatnonzero(speech)) > LONG_PAUSE * FRAME_RATE).any() or _level_changes(samples, speech))
 
 
 def _end(samples: Waveform, activity: NDArray[np.float32], first: int, most: int, pause: float | None) -> int:
     """The frame at which the turn whose speech begins at `first` ends; `most` at the latest."""
     pauses = [(start, stop) for start, stop in _pauses(activity >= SPEECH) if first < start < most]
+    changes = _level_changes(samples[: most * FRAME], activity[:most] >= SPEECH)
     for start, stop in pauses:
         enough = pause or np.interp((start - first) / FRAME_RATE, LASTED, PAUSE)
-        if stop - start >= enough * FRAME_RATE or stop == len(activity):
+        if stop - start >= enough * FRAME_RATE or stop == len(activity) or start in changes:
             return min(most, stop if stop - start < 2 else start + min(MARGIN, (stop - start) // 2))
     if len(activity) <= most:
         return len(activity)

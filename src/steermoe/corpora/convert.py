@@ -160,6 +160,7 @@ def _checked(item: Entry, header: Header, language: str | None) -> Row:
         "duration": duration,
         "text": " ".join((item.text or "").split()) or None,
         "language": language or (item.language and code_of(item.language)),
+        "end": None,
     }
     return validator(Row).validate_python(fields)
 

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from steermoe.corpora.source import Found, Source, entry, locate, recipe_folders, split_fields
 from steermoe.errors import SteerMoEError
 
+_SOX_FORMAT = r"( -t wav(pcm)?| -[rb] \w+| -c 1| -e signed(-integer)?| -s)"
 # Commands are never run. These only unpack one file, which can be read directly instead.
 UNPACKERS = (
     r"(\S*/)?flac( -[cds]+| --(decode|stdout|silent))+ (?P<file>\S+) ?\|",
     r"(\S*/)?sph2pipe( -f (wav|rif)| -p| -c (?P<side>[12]))+ (?P<file>\S+) ?\|",
-    r"(\S*/)?sox (?P<file>\S+)( -t wav| -[rb] \w+| -c 1)+ - ?\|",
+    rf"(\S*/)?sox{_SOX_FORMAT}* (?P<file>[^-\s]\S*){_SOX_FORMAT}+ - ?\|",
 )
 
 

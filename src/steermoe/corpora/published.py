@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from steermoe.corpora.folder import pairs
-from steermoe.corpora.languages import NAMES
 from steermoe.corpora.source import AUDIO, Entry, Found, Source, entry, files_under, split_fields
 from steermoe.corpora.tables import read_table
 from steermoe.errors import SteerMoEError
+from steermoe.text.languages import NAMES
 
 
 def librispeech(source: Source) -> Iterator[Found]:
@@ -39,9 +39,13 @@ def clotho_aqa(source: Source) -> Iterator[Found]:
 
 
 def commonvoice(source: Source) -> Iterator[Found]:
-    """One split's table, in which quotes are part of the sentence. The first releases leave out `.mp3`."""
+    """One split's table, in which quotes are part of the sentence. The first releases leave out `.mp3`.
+
+    Spontaneous Speech keeps its clips in `audios`, and quotes its cells as a CSV does.
+    """
     table = source.file(".tsv")
-    for found in read_table(source, table, table.parent / "clips", quotes=False):
+    spontaneous = (table.parent / "audios").is_dir()
+    for found in read_table(source, table, table.parent / ("audios" if spontaneous else "clips"), quotes=spontaneous):
         if isinstance(found, Entry):
             audio = Path(found.audio)
             found = replace(found, utt_id=audio.stem, audio=found.audio + ".mp3" * (not audio.suffix))
@@ -56,7 +60,9 @@ def mlc_slm(source: Source) -> Iterator[Found]:
             continue
         session = name.replace("/", "-")
         folders = [folder.name.lower() for folder in audio.absolute().parents[:3]]
-        shared = {"session": session, "language": next((NAMES[name] for name in folders if name in NAMES), None)}
+        named = [NAMES[name] for name in folders if name in NAMES]
+        # The folders within English are its accents, and one of those is Filipino.
+        shared = {"session": session, "language": "en" if named[:2] == ["tl", "en"] else next(iter(named), None)}
         for number, (origin, line) in enumerate(source.lines(transcript)):
             start, end, speaker, text = split_fields(line, 4)
             if not speaker:

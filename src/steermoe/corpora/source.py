@@ -14,8 +14,10 @@ from steermoe.errors import SteerMoEError, naming
 from steermoe.manifest import Blank, Row, decode_text, validator
 
 AUDIO = (
-    *(".aac", ".aif", ".aiff", ".amr", ".au", ".caf", ".flac", ".m4a", ".mka", ".mkv", ".mov"),
-    *(".mp3", ".mp4", ".oga", ".ogg", ".opus", ".sph", ".wav", ".webm", ".wma"),
+    *(".aac", ".ac3", ".aif", ".aifc", ".aiff", ".amr", ".ape", ".au", ".caf", ".flac", ".m4a", ".m4b", ".mka"),
+    *(".mp2", ".mp3", ".mpga", ".oga", ".ogg", ".opus", ".sph", ".w64", ".wav", ".weba", ".wma", ".wv"),
+    *(".3g2", ".3gp", ".asf", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts"),
+    *(".ogv", ".ts", ".webm", ".wmv"),
 )
 
 
@@ -93,8 +95,11 @@ def files_under(folder: Path, endings: Collection[str]) -> list[Path]:
 
 
 def locate(name: str, *folders: Path) -> Path:
-    """The file that a corpus calls `name`, even if Windows or macOS spelt it, in the first folder that has it."""
-    spellings = (name, *(normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD")))
+    """The file that a corpus calls `name`, even if Windows or macOS spelt it, in the first folder that has it.
+
+    Cells lose their outer spaces, and some of Clotho's names begin with one.
+    """
+    spellings = (name, f" {name}", *(normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD")))
     paths = (folder / spelling for folder in folders for spelling in spellings)
     return next(filter(os.path.exists, paths), folders[0] / name)
 

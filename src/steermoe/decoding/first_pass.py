@@ -7,6 +7,8 @@ from typing import TypeVar
 
 from torch import Tensor
 
+from steermoe.audio.reading import SAMPLE_RATE
+from steermoe.audio.voice import quiet_moments
 from steermoe.decoding.identification import Identified, identify, identify_whole, stock_languages
 from steermoe.decoding.languages import Choice, choose_languages
 from steermoe.decoding.nbest import NBest
@@ -20,10 +22,12 @@ from steermoe.models.prefix_tree import UNBIASED, Match
 from steermoe.models.search import Hypothesis, token_budget
 from steermoe.options import DecodeOptions
 from steermoe.runtime.batching import map_batched, map_grouped
+from steermoe.transcripts.results import join_texts
 
 R = TypeVar("R")
 
 WRITING_TOKENS = 4096  # of prompts, in a batch
+SHORTEST_HALVED = 6.0  # seconds; a loop in a shorter turn is more likely noise than speech with a rest to find
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,28 @@ def search(
         sources = [turns[index] for index in batch]
         return [*map(FirstPass, sources, repeat(model), languages, encoded.split(), map(NBest.of, found), audio)]
 
-    return by_model(work, [choice.model for choice in choices], [turn.item.turn for turn in turns])
+    passes = by_model(work, [choice.model for choice in choices], [turn.item.turn for turn in turns])
+    return [_in_halves(first, options) if first.nbest.best.runaway else first for first in passes]
+
+
+def _in_halves(first: FirstPass, options: DecodeOptions) -> FirstPass:
+    """A turn that looped or used up its tokens is searched again on each side of a pause, so that no word is lost."""
+    turn, model = first.turn, first.model
+    if turn.seconds < SHORTEST_HALVED:
+        return first
+    cut = int(quiet_moments(turn.samples, turn.seconds / 3, 1)[0] * SAMPLE_RATE)
+    halves = [replace(turn, samples=samples) for samples in (turn.samples[:cut], turn.samples[cut:])]
+    sources = [InContext(replace(first.source.item, turn=half), Context()) for half in halves]
+    choices = [Choice(model, first.language, own) for own in model.encoder.lower([h.samples for h in halves]).split()]
+    found = [half.nbest.best for half in search(sources, choices, options)]
+    whole = replace(
+        found[0],
+        text=join_texts((half.text, first.language) for half in found),
+        logprob=sum(half.logprob for half in found),
+        length=sum(half.length for half in found),
+        runaway=any(half.runaway for half in found),
+    )
+    return replace(first, nbest=NBest.of([whole]))
 
 
 def by_model(

@@ -23,14 +23,16 @@ class Decoded:
 
 def _segment(first: FirstPass, nbest: NBest, options: DecodeOptions) -> Segment:
     turn = first.turn
+    traditional = options.script == "traditional" if options.script else bool(turn.variety)
     before, text = (
-        in_script(own.best.text, first.language, options.traditional, options.keywords) for own in (first.nbest, nbest)
+        in_script(own.best.text, first.language, traditional, options.keywords) for own in (first.nbest, nbest)
     )
+    language = "yue" if (first.language, turn.variety) == ("zh", "yue") else first.language
     return Segment(
         start=round(turn.start, 3),
         end=round(turn.start + turn.seconds, 3),
         text=text,
-        language=first.language if text or len(turn.languages) == 1 else None,  # none can be told without words
+        language=language if text or len(turn.languages) == 1 else None,  # none can be told without words
         runaway=nbest.best.runaway,
         confidence=round(first.nbest.best.confidence, 3),
         speaker=turn.speaker,

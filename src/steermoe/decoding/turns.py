@@ -14,7 +14,8 @@ from steermoe.models.model import SteerMoE
 from steermoe.models.steered import SteeredEncoder
 from steermoe.runtime.batching import map_batched
 from steermoe.runtime.placement import Placement
-from steermoe.text.languages import parse_languages
+from steermoe.text.languages import Variety, parse_languages
+from steermoe.transcripts.results import Loss
 
 R = TypeVar("R")
 Other = TypeVar("Other")  # whatever else is in a stream of turns, such as errors; it keeps its place
@@ -36,6 +37,7 @@ class Turn:
     speaker: str | None = None
     # The turns before and after it, where they are listed instead: as text, or as clips to be recognised.
     listed: "tuple[Sequence[Neighbour | Turn], ...] | None" = None
+    variety: Variety | None = None
 
     @property
     def seconds(self) -> float:
@@ -53,6 +55,7 @@ class End:
 
     id: str
     error: SteerMoEError | None = None
+    lost: tuple[Loss, ...] = ()
 
 
 def allowed_languages(model: SteerMoE, tags: str | None) -> tuple[str, ...]:
@@ -63,9 +66,17 @@ def allowed_languages(model: SteerMoE, tags: str | None) -> tuple[str, ...]:
     return codes
 
 
+def heard_languages(model: SteerMoE, tags: str | None) -> tuple[str, ...]:
+    """As `allowed_languages`; but Whispers before large-v3 have no token for Cantonese, and learnt it as Chinese."""
+    codes = parse_languages(tags, None)
+    if "yue" in codes and model.has_decoder and "yue" not in (*model.decoder.languages, *model.fallback_languages):
+        tags = ",".join("zh" if code == "yue" else code for code in codes)
+    return allowed_languages(model, tags)
+
+
 def row_languages(model: SteerMoE, id: str, tags: str | None) -> tuple[str, ...]:
     try:
-        return allowed_languages(model, tags)
+        return heard_languages(model, tags)
     except SteerMoEError as error:
         raise SteerMoEError(f"{id}: {error}") from error
 

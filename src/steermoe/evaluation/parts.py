@@ -211,9 +211,7 @@ def read_parts(
                     ways.remember(event.turn)
         indices = [index for group in own for index in group]
         ends = gather(item for some in events(indices) for item in ways.read_all(some, widest.context or "none", parts))
-        readings = (
-            end.error or Reading(transcript_of(end.id, [t.segment for t in turns]), turns) for end, turns in ends
-        )
+        readings = (end.error or Reading(transcript_of(end, [t.segment for t in turns]), turns) for end, turns in ends)
         counted = track(readings, "Transcribing", len(indices))
         return (list(islice(counted, len(group))) for group in own)
 

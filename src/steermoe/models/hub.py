@@ -2,14 +2,17 @@
 
 import hashlib
 import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForSpeechSeq2Seq, GenerationConfig
+from transformers import AutoConfig, AutoModelForSpeechSeq2Seq, AutoTokenizer, GenerationConfig
 
 from steermoe.errors import SteerMoEError, first_line, naming
 from steermoe.models.config import Base
@@ -38,17 +41,35 @@ def _digest(folder: Path) -> str:
 
 def hub_file(base: Base, name: str) -> Path:
     try:
-        return Path(hf_hub_download(base.id, name, revision=base.revision))
+        return Path(hf_hub_download(base.id, name, revision=base.revision, local_files_only=is_cached(base, name)))
     except (OSError, HFValidationError) as error:
         raise SteerMoEError(f"{base.id}: not a folder, and the hub gave no {name} ({first_line(error)})") from error
 
 
+def is_cached(base: Base, name: str) -> bool:
+    with suppress(HFValidationError):
+        return isinstance(try_to_load_from_cache(base.id, name, revision=base.revision), str)
+    return False
+
+
 def pretrained(loader: Any, base: Base, **options: Any) -> Any:
+    """From the cache if all of it is there, so that a hub which does not answer holds nothing up."""
+    load = partial(loader.from_pretrained, base.id, revision=base.revision, trust_remote_code=False, **options)
     with naming(base.id), _LOADING:
         try:
-            return loader.from_pretrained(base.id, revision=base.revision, trust_remote_code=False, **options)
+            with suppress(OSError):
+                # Without its files a tokenizer loads as an empty one, where any other loader fails.
+                if loader is not AutoTokenizer or is_cached(base, "tokenizer.json"):
+                    return load(local_files_only=True)
+            return load()
         except (ValueError, SafetensorError) as error:
             raise SteerMoEError(f"{base.id}: {first_line(error)}") from error
+
+
+def check_finite(tensors: Mapping[str, torch.Tensor], source: object) -> None:
+    for name, tensor in tensors.items():
+        if tensor.is_floating_point() and tensor.numel() and not all(map(torch.isfinite, tensor.aminmax())):
+            raise SteerMoEError(f"{source}: damaged, as {name} holds NaN or infinity")
 
 
 @torch.inference_mode(False)  # gradients must be able to pass through, wherever it is first needed
@@ -65,5 +86,9 @@ def frozen(loader: Any, base: Base, placement: Placement, as_stored: bool = Fals
         if loader is AutoModelForSpeechSeq2Seq:
             model.generation_config = pretrained(GenerationConfig, base)
     else:
-        model = pretrained(loader, base, dtype="auto" if as_stored else placement.dtype, use_safetensors=True)
+        dtype = "auto" if as_stored else placement.dtype
+        model, report = pretrained(loader, base, dtype=dtype, use_safetensors=True, output_loading_info=True)
+        if missing := sorted(report["missing_keys"]):  # transformers fills these with random numbers
+            raise SteerMoEError(f"{base.id}: its weights lack {missing[0]}" + " and more" * (len(missing) > 1))
+        check_finite(model.state_dict(), base.id)
     return model.requires_grad_(False).eval().to(placement.device)

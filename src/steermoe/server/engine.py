@@ -17,7 +17,7 @@ from steermoe.models.model import SteerMoE
 from steermoe.options import DecodeOptions, Limits
 from steermoe.recordings import Reader, Recording
 from steermoe.session import Session, advance, with_defaults
-from steermoe.transcripts.results import Segment
+from steermoe.transcripts.results import Loss, Segment
 
 R = TypeVar("R")
 Work = Callable[[list[Any]], Sequence[Any]]
@@ -117,11 +117,20 @@ class Engine:
         return turns, None
 
     async def recognize(
-        self, recording: Recording, options: DecodeOptions, before: Sequence[Neighbour] = ()
+        self,
+        recording: Recording,
+        options: DecodeOptions,
+        before: Sequence[Neighbour] = (),
+        lost: list[Loss] | None = None,
     ) -> AsyncIterator[tuple[Turn, Segment]]:
-        """A recording's segments as they become final, each with its turn. Its audio is decoded in other threads."""
+        """A recording's segments as they become final, each with its turn. Its audio is decoded in other threads.
+
+        A damaged recording is an error, unless there is a list for what is `lost`.
+        """
         # Checking a language may load a fallback's tokenizer, so even this is kept off the event loop.
-        reader, session = await self.read(lambda: (Reader(self.model, options), Session(self.model, options, before)))
+        reader, session = await self.read(
+            lambda: (Reader(self.model, options, salvage=lost is not None), Session(self.model, options, before))
+        )
         stream, end = reader.stream([recording]), None
         while end is None:
             turns, end = await self.read(lambda: self._turns(stream))
@@ -130,6 +139,8 @@ class Engine:
             session.push(turns)
             if end:
                 session.close()
+            if end and lost is not None:
+                lost += end.lost
             (events,) = await self._submit(advance, [session])
             for event in events:
                 if isinstance(event, Decoded):

@@ -85,6 +85,7 @@ async function transcribe(file) {
         const txt = job.lines.map(({ speaker, text }) => `${speaker ? `${speaker}: ` : ""}${text}\n`).join("");
         if (event.text) offer(file.name, { ...event.subtitles, txt });
         say(event.text ? `${file.name}: done. Choose a line to play it.` : `${file.name}: no speech was found.`);
+        if (event.warning) say(`${file.name}: done, but ${event.warning}.`, true);
       }
     }
   } catch (error) {

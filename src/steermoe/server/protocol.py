@@ -128,11 +128,11 @@ class _Upload(io.RawIOBase):
         return 0
 
 
-async def uploaded(request: Request, name: str, file: BinaryIO) -> tuple[Recording, float]:
+async def uploaded(request: Request, name: str, file: BinaryIO, track: int | None = None) -> tuple[Recording, float]:
     """With its length. A header that lies about that is found out as the audio is decoded."""
     engine: Engine = request.app.state.engine
     content, limit = cast(BinaryIO, _Upload(request.state.cleanup.enter_context(file))), engine.limits.hours * 3600
-    if (seconds := (await engine.read(lambda: read_header(name, content))).seconds) > limit:
+    if (seconds := (await engine.read(lambda: read_header(name, content, track, salvage=True))).seconds) > limit:
         raise TooLong(f"{name}: is longer than {limit:g} s")
     return Recording(Row.of(name), content, limit=limit), seconds
 

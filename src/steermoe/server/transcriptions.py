@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Annotated, Literal
 
 from fastapi import Request, Response
@@ -16,7 +16,7 @@ from steermoe.options import MAX_KEYWORDS, MAX_SPEAKERS, DecodeOptions, Script
 from steermoe.server.engine import Engine
 from steermoe.server.protocol import Event, Fields, ModelName, Refusal, event_stream, only, uploaded, while_connected
 from steermoe.transcripts.formats import FORMATS, TIMED
-from steermoe.transcripts.results import Segment, Transcript, join_texts
+from steermoe.transcripts.results import Loss, Segment, Transcript, describe_losses, join_texts
 
 LISTS = ("keywords", "languages", "timestamp_granularities", "include")
 PLAIN = {"text": ("txt", "text/plain"), "srt": ("srt", "text/plain"), "vtt": ("vtt", "text/vtt")}
@@ -37,6 +37,7 @@ class Transcription(Fields):
     # These are not in OpenAI's contract.
     include: list[Literal["subtitles"]] = []
     script: Script | None = None
+    track: int | None = Field(default=None, ge=0)
     speaker_count: int | None = Field(default=None, ge=1, le=MAX_SPEAKERS)
 
     def options(self, served: DecodeOptions) -> DecodeOptions:
@@ -56,6 +57,7 @@ class Transcription(Fields):
             context="past" if self.prompt and served.context == "none" else served.context,
             keywords=self.keywords,
             script=self.script,
+            track=self.track,
             words=bool(self.response_format in TIMED or "word" in self.timestamp_granularities or self.include),
             speakers=self.speaker_count or diarized,
         )
@@ -88,11 +90,17 @@ def _verbose(index: int, segment: Segment) -> Event:
     }
 
 
+def _damage(lost: Sequence[Loss]) -> Event:
+    return {"lost": [*map(asdict, lost)], "warning": f"the file {describe_losses(lost)}"} if lost else {}
+
+
 def _response(asked: Transcription, transcript: Transcript, seconds: float) -> Response:
+    damage = _damage(transcript.lost)
+    headers = {"Steermoe-Warning": damage["warning"]} if damage else None
     if asked.response_format in PLAIN:
         format, kind = PLAIN[asked.response_format]
-        return Response(FORMATS[format](transcript), media_type=kind)  # type: ignore[index]
-    body: Event = {"text": transcript.text, "usage": {"type": "duration", "seconds": seconds}}
+        return Response(FORMATS[format](transcript), headers=headers, media_type=kind)  # type: ignore[index]
+    body: Event = {"text": transcript.text, "usage": {"type": "duration", "seconds": seconds}, **damage}
     numbered, whole = list(enumerate(transcript.segments)), {"task": "transcribe", "duration": seconds}
     if asked.response_format == "diarized_json":
         body |= whole | {"segments": [_diarized(*pair) for pair in numbered]}
@@ -101,10 +109,10 @@ def _response(asked: Transcription, transcript: Transcript, seconds: float) -> R
     if "word" in asked.timestamp_granularities:
         words = (word for segment in transcript.segments for word in segment.words or ())
         body["words"] = [{"word": word.text.strip(), "start": word.start, "end": word.end} for word in words]
-    return JSONResponse(body)
+    return JSONResponse(body, headers=headers)
 
 
-async def _events(asked: Transcription, segments: AsyncIterator[Segment]) -> AsyncIterator[Event]:
+async def _events(asked: Transcription, segments: AsyncIterator[Segment], lost: Sequence[Loss]) -> AsyncIterator[Event]:
     found: list[Segment] = []
     async for segment in segments:
         before: Sequence[Segment] = found[-1:]
@@ -117,7 +125,7 @@ async def _events(asked: Transcription, segments: AsyncIterator[Segment]) -> Asy
         found.append(segment)
     transcript = Transcript("", tuple(found))
     subtitles = {"subtitles": {format: FORMATS[format](transcript) for format in TIMED}} if asked.include else {}
-    yield {"type": "transcript.text.done", "text": transcript.text, **subtitles}
+    yield {"type": "transcript.text.done", "text": transcript.text, **subtitles, **_damage(lost)}
 
 
 async def transcriptions(request: Request) -> Response:
@@ -128,13 +136,14 @@ async def transcriptions(request: Request) -> Response:
         {key: form[key] for key in form if key.removesuffix("[]") not in LISTS} | lists
     )
     options = asked.options(engine.options)
-    recording, seconds = await uploaded(request, asked.file.filename or "file", asked.file.file)
-    found = engine.recognize(recording, options, [Neighbour(asked.prompt)] if asked.prompt else [])
+    recording, seconds = await uploaded(request, asked.file.filename or "file", asked.file.file, asked.track)
+    lost: list[Loss] = []
+    found = engine.recognize(recording, options, [Neighbour(asked.prompt)] if asked.prompt else [], lost)
     segments = (segment async for _, segment in found if segment.text)
     if asked.stream:
-        return await event_stream(request, _events(asked, segments))
+        return await event_stream(request, _events(asked, segments, lost))
 
     async def whole() -> Transcript:
-        return Transcript("", tuple([segment async for segment in segments]))
+        return Transcript("", tuple([segment async for segment in segments]), tuple(lost))
 
     return _response(asked, await while_connected(request, whole()), seconds)

@@ -26,6 +26,8 @@ def build_model(recipe: Recipe, placement: Placement) -> SteerMoE:
         model = SteerMoE(_trained(recipe, inherited), placement, load_model)
     if not model.has_decoder and any("draft" in stage.losses.skills for stage in recipe.active_stages.values()):
         raise SteerMoEError(f"{shape.encoder.id}: has no decoder, so use only the losses llm, answer and distill")
+    if not recipe.active_stages and not inherited.skills:
+        raise SteerMoEError("every stage has 0 steps and there is no trained `start`, so the model would hear nothing")
     if recipe.never_worse and not model.config.modes:
         raise SteerMoEError("never_worse compares transcripts, and these losses teach none; set never_worse=false")
     if placement.device.type == "meta":
@@ -49,7 +51,7 @@ def build_model(recipe: Recipe, placement: Placement) -> SteerMoE:
 def _scale_projection(model: SteerMoE, token_scale: float) -> None:
     """Make a new projection's audio tokens at most `token_scale` times as large as the LLM's embeddings."""
     assert model.aligner.projection is not None
-    scale = token_scale * model.llm.model.get_input_embeddings().weight.std().item()
+    scale = token_scale * model.llm.embeddings.std().item()
     for parameter in model.aligner.projection[-1].parameters():
         parameter.data *= scale
 

@@ -110,7 +110,7 @@ def _spelt(model: SteerMoE, batch: Sequence[Example]) -> tuple[list[list[int]], 
 
 def _against_embeddings(model: SteerMoE, batch: Sequence[Example], audio: Sequence[Tensor]) -> Tensor:
     """CTC with the LLM's embeddings as its layer, so it adds no weights and needs no pass through the LLM."""
-    embeddings = model.llm.model.get_input_embeddings().weight
+    embeddings = model.llm.embeddings
     logits = F.linear(pad_sequence(list(audio), batch_first=True).to(embeddings), embeddings)
     return ctc_costs(logits.float().log_softmax(-1), [len(clip) for clip in audio], *_spelt(model, batch))
 

@@ -19,7 +19,7 @@ RIDGE = 0.01  # of a feature's mean square
 def fit_projection(model: SteerMoE, batches: Iterable[Sequence[Example]], token_scale: float) -> None:
     """Audio tokens come out about `token_scale` times as large as the LLM's embeddings."""
     assert model.aligner.projection is not None
-    llm, embeddings = model.llm, model.llm.model.get_input_embeddings().weight
+    llm, embeddings = model.llm, model.llm.embeddings
     frames, wanted = [], []
     for batch in filter(None, batches):
         pooled = model.projector.pooled(model.encoder.encode([e.samples for e in batch], [e.language for e in batch]))

@@ -2,12 +2,15 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from steermoe.errors import SteerMoEError
+from filelock import FileLock, Timeout
+
+from steermoe.errors import SteerMoEError, naming
 from steermoe.evaluation.parts import MAIN, read_by_default
 from steermoe.evaluation.report import evaluate
 from steermoe.evaluation.scoring import Score, score_texts
@@ -17,6 +20,7 @@ from steermoe.manifest import Row, StrPath
 from steermoe.models.model import SteerMoE
 from steermoe.options import DecodeOptions, Precision
 from steermoe.runtime.placement import Placement, choose_placement
+from steermoe.runtime.ranks import Ranks
 from steermoe.store import save_model
 from steermoe.training import teachers
 from steermoe.training.build import build_model, load_baseline, start_weights
@@ -95,32 +99,32 @@ def train(
     rows = validation_rows(held)
     spoken = [row for row in rows if row.text is not None]
     checkpoint = Checkpoint(work / "checkpoint.safetensors", _fingerprint(model, settings, clips, held))
-    state = ranks.first(checkpoint.load)  # a run that cannot be resumed fails before the teachers' work
-    before = _hear_start(settings, placement, spoken) if settings.never_worse else None
-    ranks.first(lambda: write_atomically(work / MARK, ""))
-    ranks.first(lambda: write_atomically(work / "valid.jsonl", "".join(row.line() for row in rows)))
-    cache = Path(settings.run.cache or work / "teachers.sqlite")
-    if settings.active_stages:
-        clips, held = (_teach(model, part, settings, cache) for part in (clips, held))
-    _check_targets(settings, clips)
-    clips += cut_phrases(model, clips, settings, cache)
-    with tracking(settings.run.trackers if ranks.is_first else [], work) as report:
-        Trainer(model, settings, clips, held, checkpoint, report).run(state)
+    with _claimed(work, ranks):
+        state = ranks.first(checkpoint.load)  # a run that cannot be resumed fails before the teachers' work
+        before = _hear_start(settings, placement, spoken) if settings.never_worse else None
+        ranks.first(lambda: write_atomically(work / "valid.jsonl", "".join(row.line() for row in rows)))
+        cache = Path(settings.run.cache or work / "teachers.sqlite")
+        if settings.active_stages:
+            clips, held = (_teach(model, part, settings, cache) for part in (clips, held))
+        _check_targets(settings, clips)
+        clips += cut_phrases(model, clips, settings, cache)
+        with tracking(settings.run.trackers if ranks.is_first else [], work) as report:
+            Trainer(model, settings, clips, held, checkpoint, report).run(state)
 
-    if settings.language_probe and "draft" in model.config.skills:
-        fit_languages(model, [*clips, *foreign], [*held, *dev], settings)
-    texts = _fit_decoding(model, settings, clips, held, dev)
-    scores = {part: score_texts(spoken, found, texts.get("draft")) for part, found in texts.items()}
-    asked = [replace(row, text=None) for row in rows if row.answer and "answer" in model.config.skills]
-    accuracy = evaluate(model, asked, DecodeOptions(), folder).accuracy if asked else None
-    result = Trained(folder, scores, accuracy, rank=ranks.index)
-    if before is not None:
-        after = texts[MAIN]
-        result = replace(result, before=score_texts(spoken, before), after=score_texts(spoken, after, before))
-    card = model_card(model, settings, clips, result.summary())
-    if result.worse:
-        model, card = load_baseline(settings, placement), unchanged_card(result.summary())
-    ranks.first(lambda: save_model(model, folder, card))
+        if settings.language_probe and "draft" in model.config.skills:
+            fit_languages(model, [*clips, *foreign], [*held, *dev], settings)
+        texts = _fit_decoding(model, settings, clips, held, dev)
+        scores = {part: score_texts(spoken, found, texts.get("draft")) for part, found in texts.items()}
+        asked = [replace(row, text=None) for row in rows if row.answer and "answer" in model.config.skills]
+        accuracy = evaluate(model, asked, DecodeOptions(), folder).accuracy if asked else None
+        result = Trained(folder, scores, accuracy, rank=ranks.index)
+        if before is not None:
+            after = texts[MAIN]
+            result = replace(result, before=score_texts(spoken, before), after=score_texts(spoken, after, before))
+        card = model_card(model, settings, clips, result.summary())
+        if result.worse:
+            model, card = load_baseline(settings, placement), unchanged_card(result.summary())
+        ranks.first(lambda: save_model(model, folder, card))
     return result
 
 
@@ -159,6 +163,27 @@ def _settings(
 def _check_folder(folder: Path) -> None:
     if not (folder / "training" / MARK).exists() and folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise SteerMoEError(f"{folder}: holds something other than a training run; choose another --output")
+
+
+@contextmanager
+def _claimed(work: Path, ranks: Ranks) -> Iterator[None]:
+    """Mark the folder as a run's, and keep other runs out of it until this one ends or dies."""
+    lock = FileLock(work / "lock", blocking=False)
+
+    def claim() -> None:
+        with naming(work):
+            work.mkdir(parents=True, exist_ok=True)
+            (work / MARK).touch()
+            try:
+                lock.acquire()
+            except Timeout:
+                raise SteerMoEError(f"{work.parent}: another run is writing there; choose another --output") from None
+
+    ranks.first(claim)
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _fit_decoding(

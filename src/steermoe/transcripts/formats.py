@@ -24,7 +24,8 @@ def _txt(transcript: Transcript) -> str:
 
 def _line(transcript: Transcript, **more: object) -> str:
     fields = {"utt_id": transcript.id, "text": transcript.text, "language": transcript.language}
-    return json.dumps(fields | more, ensure_ascii=False) + "\n"
+    lost = {"lost": [asdict(loss) for loss in transcript.lost]} if transcript.lost else {}
+    return json.dumps(fields | more | lost, ensure_ascii=False) + "\n"
 
 
 def _json(transcript: Transcript) -> str:

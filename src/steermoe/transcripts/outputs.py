@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from itertools import count
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from steermoe.files import write_atomically
 from steermoe.options import Format
 
 RECORDS = ".steermoe"
+LONGEST_STEM = 244  # bytes, which leave room for a number and an ending in a name of 255
 
 
 class OutputFolder:
@@ -48,6 +50,8 @@ class OutputFolder:
     def write(self, files: list[Path], content: str, whole: bool) -> Path:
         """To `x.txt` after the first of `files`, or else `x-2.txt` and so on. Only a `whole` one counts as finished."""
         data, stem = content.encode(errors="backslashreplace"), "stdin" if files[0] == Path("-") else files[0].stem
+        while len(os.fsencode(stem)) > LONGEST_STEM:
+            stem = stem[:-1]
         for number in count(1):
             path = self.path / f"{stem}{f'-{number}' * (number > 1)}.{self.format}"
             with naming(path):

@@ -1,9 +1,11 @@
 """What recognition returns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from steermoe.text.languages import UNSPACED
+
+NAMED_LOSSES = 5  # in a message
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,22 @@ class Segment:
     words: tuple[Word, ...] | None = None
 
 
+@dataclass(frozen=True)
+class Loss:
+    """A span of a damaged recording that could not be read."""
+
+    start: float
+    end: float | None  # None where the file does not say how much is missing
+
+    def __str__(self) -> str:
+        return f"from {self.start:.2f} s on" if self.end is None else f"from {self.start:.2f} to {self.end:.2f} s"
+
+
+def describe_losses(lost: Sequence[Loss]) -> str:
+    more = f", and in {len(lost) - NAMED_LOSSES} more places" * (len(lost) > NAMED_LOSSES)
+    return f"is damaged or cut off: the sound is lost {', '.join(map(str, lost[:NAMED_LOSSES]))}{more}"
+
+
 def join_texts(parts: Iterable[tuple[str, str | None]]) -> str:
     """Texts with their languages; there is no space between two in languages that write none."""
     pieces: list[str] = []
@@ -44,6 +62,7 @@ def join_texts(parts: Iterable[tuple[str, str | None]]) -> str:
 class Transcript:
     id: str  # a row's `utt_id`, or a file's path
     segments: tuple[Segment, ...]
+    lost: tuple[Loss, ...] = ()  # where the recording is damaged: words may be missing
 
     @property
     def language(self) -> str | None:

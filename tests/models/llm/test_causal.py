@@ -1,7 +1,11 @@
+import copy
+
 import pytest
 import torch
 from tiny import CHATS, build, save_llm
 from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from steermoe.models.llm.prompts import Chat
 
 
 @pytest.fixture(scope="module", params=CHATS)
@@ -104,3 +108,13 @@ def test_the_output_layer_is_not_copied_for_each_row(core):
     vocabulary = llm.model.config.vocab_size
     products = [event for event in profile.events() if event.name in ("aten::mm", "aten::bmm")]
     assert {event.name for event in products if vocabulary in event.input_shapes[1]} == {"aten::mm"}
+
+
+def test_the_embeddings_that_audio_tokens_are_measured_by_are_those_that_the_layers_get(ours):
+    torch.testing.assert_close(ours.embeddings[[3, 9]], ours.embed([[3, 9]])[0])
+
+
+def test_a_block_for_thinking_is_closed_before_the_reply(ours):
+    tokenizer = copy.deepcopy(ours.chat.tokenizer)
+    tokenizer.chat_template += "{% if add_generation_prompt %}<think>\n{% endif %}"
+    assert tokenizer.decode(Chat(tokenizer).prompt("Hello?").before).endswith("</think>\n\n")

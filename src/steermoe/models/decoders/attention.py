@@ -119,9 +119,10 @@ class AttentionDecoder(Decoder):
         self.language_rows = model.proj_out.weight[list(self.language_tokens.values())]  # of the output layer
         self.max_tokens: int = model.config.max_target_positions - 2 - len(self.task)
         layers, heads = model.config.decoder_layers, model.config.decoder_attention_heads
-        self.alignment_heads = getattr(generation, "alignment_heads", None) or [
-            *product(range(layers // 2, layers), range(heads))
-        ]
+        # A distilled Whisper may list its teacher's heads, in layers that it does not have.
+        listed = getattr(generation, "alignment_heads", None) or []
+        usable = listed and all(layer < layers and head < heads for layer, head in listed)
+        self.alignment_heads = listed if usable else [*product(range(layers // 2, layers), range(heads))]
         self.suppressed = torch.zeros(model.config.vocab_size, device=model.device)
         self.suppressed[list(generation.suppress_tokens or [])] = -torch.inf
         self.suppressed[self.end + 1 :] = -torch.inf

@@ -52,9 +52,11 @@ def prefix_search(logprobs: Tensor, blank: int, beam: int, bias: Match = UNBIASE
 
 def ctc_costs(logprobs: Tensor, frames: Sequence[int], targets: Sequence[Sequence[int]], blank: int) -> Tensor:
     """For each row of (batch, frames, vocabulary); 0 where the target is too long for its frames."""
-    flat = torch.tensor([token for target in targets for token in target], dtype=torch.long, device=logprobs.device)
+    scores = logprobs.cpu() if logprobs.is_mps else logprobs  # Apple's backend has no CTC loss
+    flat = torch.tensor([token for target in targets for token in target], dtype=torch.long, device=scores.device)
     lengths = torch.tensor(frames), torch.tensor([len(target) for target in targets])
-    return F.ctc_loss(logprobs.transpose(0, 1), flat, *lengths, blank, reduction="none", zero_infinity=True)
+    costs = F.ctc_loss(scores.transpose(0, 1), flat, *lengths, blank, reduction="none", zero_infinity=True)
+    return costs.to(logprobs.device)
 
 
 class CTCDecoder(Decoder):

@@ -42,9 +42,13 @@ class LLM:
         self.shares_opening = True  # not where a layer is run again, since it would add to the cache twice
         model.get_output_embeddings().register_forward_pre_hook(_unstrided)
         # transformers renamed this argument within version 5.
-        self._cache = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+        arguments = inspect.signature(model.forward).parameters
+        self._cache = "cache" if "cache" in arguments else "past_key_values"
+        self._takes_positions = "position_ids" in arguments  # BLOOM works them out from a plain mask
 
     def _forward(self, cache: Cache | None, **inputs: Any) -> tuple[Tensor, Cache | None]:
+        if not self._takes_positions:
+            inputs.pop("position_ids", None)
         output = self.model(**inputs, **{self._cache: cache})
         return output.logits, next((value for value in output.values() if isinstance(value, Cache)), None)
 
@@ -64,9 +68,10 @@ class LLM:
     def _opening(self) -> Cache | None:
         """The state after the template's opening, which is most of a short clip's prompt.
 
-        None for sliding or recurrent layers, which take neither a tree nor several tokens upon a cache.
+        None for sliding or recurrent layers, which take neither a tree nor several tokens upon a cache, and for
+        a model that cannot be given a tree's positions.
         """
-        if not self.chat.opening:
+        if not self.chat.opening or not self._takes_positions:
             return None
         with torch.inference_mode(False), torch.no_grad():
             tokens = torch.tensor([self.chat.opening], device=self.model.device)
@@ -93,6 +98,15 @@ class LLM:
         """One (tokens, width) tensor a text."""
         flat = torch.tensor([token for text in texts for token in text], dtype=torch.long, device=self.model.device)
         return self.model.get_input_embeddings()(flat).split([len(text) for text in texts])
+
+    @cached_property
+    def embeddings(self) -> Tensor:
+        """(vocabulary, width), as the layers get them: Gemma's embedding layer scales its weights."""
+        layer = self.model.get_input_embeddings()
+        if type(layer) is nn.Embedding:
+            return layer.weight
+        with torch.inference_mode(False), torch.no_grad():
+            return layer(torch.arange(len(layer.weight), device=self.model.device))
 
     def _inputs(self, prompts: Sequence[Prompt]) -> list[Tensor]:
         """One (positions, width) tensor a prompt."""

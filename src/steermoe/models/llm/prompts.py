@@ -92,12 +92,14 @@ class Chat:
         return [*self.tokens(text), self.end]
 
     def _render(self, *roles: str, content: str = SLOT, reply: bool = True) -> str:
-        return self.tokenizer.apply_chat_template(
+        """Some templates open a block for thinking whatever they are told. It is closed, so that the reply follows."""
+        text: str = self.tokenizer.apply_chat_template(
             [{"role": role, "content": content} for role in roles],
             tokenize=False,
             add_generation_prompt=reply,
             enable_thinking=False,
         )
+        return text + "\n</think>\n\n" * text.rstrip().endswith("<think>")
 
     def _encode(self, *pieces: tuple[str, bool]) -> list[int]:
         """Tokenise the pieces as one text. In those that a user typed (True), control tokens stay text."""

@@ -88,6 +88,20 @@ def test_cantonese_goes_by_the_token_for_chinese_and_keeps_its_name(core, monkey
     assert (found.language, found.text) == ("yue", "我們")
 
 
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"language": "zh"}, "学习"),
+        ({"language": "zh-TW"}, "學習"),
+        ({"language": "zh", "script": "traditional"}, "學習"),
+        ({"language": "zh_Hant", "script": "simplified"}, "学习"),
+    ],
+)
+def test_the_script_follows_the_option_or_else_the_tag(core, monkeypatch, options, text):
+    saying(monkeypatch, core, lambda _: Hypothesis("學习", -1.0, 2))
+    assert Model(core).transcribe(sound(1), rate=16000, decode="draft", **options).text == text
+
+
 @torch.inference_mode()
 def test_alignment_heads_that_a_distilled_whisper_lacks_are_not_used(whisper, tmp_path):
     path = Path(shutil.copytree(whisper, tmp_path / "base")) / "generation_config.json"

@@ -6,7 +6,6 @@ from steermoe.decoding.biasing import MOST_PHRASES, Phrases, likely_keywords, li
 from steermoe.models.config import Weights
 from steermoe.models.llm.context import Context, Neighbour
 from steermoe.models.search import Hypothesis
-from steermoe.options import DecodeOptions
 from steermoe.text.normalize import in_script
 
 
@@ -105,5 +104,3 @@ def test_a_keyword_keeps_its_script():
 def test_mandarin_is_simplified_unless_asked_and_japanese_is_left_alone():
     assert [in_script("學习", "zh", traditional) for traditional in (False, True)] == ["学习", "學習"]
     assert in_script("學習", "ja", False) == "學習"
-    asked = [{}, {"language": "zh-TW"}, {"script": "traditional"}, {"language": "zh_Hant", "script": "simplified"}]
-    assert [DecodeOptions(**options).traditional for options in asked] == [False, True, True, False]

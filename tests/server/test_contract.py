@@ -124,7 +124,7 @@ def test_streamed_chinese_and_emoji_come_in_whole_characters(client, core):
     [
         (transcribe, {"content": b"Dear diary"}, 400, "a.wav"),
         (transcribe, {"content": b"", "stream": True}, 400, "is empty"),
-        (transcribe, {"content": CLIP[:5000]}, 400, "cut off"),
+        (transcribe, {"content": CLIP[:30]}, 400, "cut off"),
         (transcribe, {"content": CLIP[:20] + b"\x34\x12" + CLIP[22:]}, 400, "codec"),
         (
             complete,

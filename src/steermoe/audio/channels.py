@@ -45,7 +45,7 @@ def voiced_channels(sound: Sound, crosstalk: bool) -> list[int]:
 
 
 def _likeness(levels: Array) -> float:
-    """Of the two most alike rows of (channels, frames). In decibels, so that a gust on one channel counts for little."""
+    """Of the two most alike rows of (channels, frames). In decibels, so that a gust on one counts for little."""
     floor = LEAK * np.quantile(levels, 0.95, axis=1, keepdims=True) + 1e-12
     return np.corrcoef(np.diff(np.log(levels + floor)))[np.triu_indices(len(levels), 1)].max()
 

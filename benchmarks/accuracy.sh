@@ -1,19 +1,25 @@
 #!/usr/bin/env bash
-# A model beside the stock Whisper that it is built on, at beam 5 and without context, with paired intervals.
+# A model beside a stock recogniser that decodes greedily, with no language given, and with paired intervals.
 #
-#   benchmarks/accuracy.sh OUTPUT MODEL WHISPER MANIFEST...
+#   benchmarks/accuracy.sh OUTPUT MODEL STOCK MANIFEST...
 #
-# Each manifest is named after its folder. Results that are already in OUTPUT are kept.
+# Each manifest is named after its folder. Transcripts that are already in OUTPUT are kept.
 set -euo pipefail
-output=$1 model=$2 whisper=$3
+output=$1 model=$2 stock=$3
+
+transcribe() {  # MANIFEST MODEL OPTION...; prints the transcripts' path
+    file=$output/$(basename "$2")/$(basename "$(dirname "$1")").jsonl
+    if [ ! -f "$file" ]; then
+        mkdir -p "$(dirname "$file")"
+        steermoe transcribe "$1" --language auto --model "${@:2}" > "$file.partial" || return
+        mv "$file.partial" "$file"
+    fi
+    echo "$file"
+}
+
 for manifest in "${@:4}"; do
-    name=$(basename "$(dirname "$manifest")")
-    for system in "$model" "$whisper"; do
-        folder=$output/$(basename "$system")/$name
-        [ -f "$folder/report.json" ] ||
-            steermoe evaluate "$manifest" --model "$system" --dtype float32 --context none --output "$folder" >&2
-    done
-    echo "$name"
-    steermoe score "$manifest" "$output/$(basename "$model")/$name/hypotheses.jsonl" \
-        --baseline "$output/$(basename "$whisper")/$name/hypotheses.jsonl"
+    ours=$(transcribe "$manifest" "$model")
+    theirs=$(transcribe "$manifest" "$stock" --decode draft --beam 1)
+    echo "$manifest"
+    steermoe score "$manifest" "$ours" --baseline "$theirs"
 done

@@ -1,6 +1,6 @@
 """Do keywords mend rare names, and do those that were not said stay out?
 
-    python benchmarks/keywords.py librispeech/test.jsonl /usr/share/dict/words
+    python benchmarks/keywords.py librispeech/test.jsonl /usr/share/dict/words [MODEL]
 
 The keywords are the references' words that the dictionary lacks in lower case: most are names. Every clip that
 has one is given the whole list and twenty invented names, so most of its keywords are not said in it.
@@ -31,7 +31,7 @@ def rare_names(rows: list[Row], dictionary: Path) -> set[str]:
 if __name__ == "__main__":
     rows = read_manifest(sys.argv[1])
     names = rare_names(rows, Path(sys.argv[2]))
-    rows, model = [replace(row, session=None) for row in rows if names & words(row.text).keys()], steermoe.load()
+    rows, model = [replace(row, session=None) for row in rows if names & words(row.text).keys()], steermoe.load(*sys.argv[3:4])
     print(f"{len(names)} names, {sum(words(row.text)[name] for row in rows for name in names)} uses, {len(rows)} clips")
     for keywords in ([], [*map(str.capitalize, sorted(names)), *INVENTED]):
         texts = [found.text for found in model.transcribe_many(rows, keywords=keywords)]

@@ -31,7 +31,10 @@ def rare_names(rows: list[Row], dictionary: Path) -> set[str]:
 if __name__ == "__main__":
     rows = read_manifest(sys.argv[1])
     names = rare_names(rows, Path(sys.argv[2]))
-    rows, model = [replace(row, session=None) for row in rows if names & words(row.text).keys()], steermoe.load(*sys.argv[3:4])
+    rows, model = (
+        [replace(row, session=None) for row in rows if names & words(row.text).keys()],
+        steermoe.load(*sys.argv[3:4]),
+    )
     print(f"{len(names)} names, {sum(words(row.text)[name] for row in rows for name in names)} uses, {len(rows)} clips")
     for keywords in ([], [*map(str.capitalize, sorted(names)), *INVENTED]):
         texts = [found.text for found in model.transcribe_many(rows, keywords=keywords)]

@@ -44,7 +44,6 @@ def test_repeated_digits_are_counted_right(model):
     assert digits(model) == "0007"
 
 
-@pytest.mark.xfail(reason="its decoder ranks 00007 above 0007, and so does the LLM")
 def test_the_shipped_whisper_counts_repeated_digits_right(shipped_whisper):
     assert digits(shipped_whisper) == "0007"
 

@@ -131,3 +131,9 @@ def test_tags_in_another_encoding_do_no_harm():
 )
 def test_arrays_as_other_libraries_give_them(given):
     np.testing.assert_allclose(read_audio(given(sound(1.0)), 30, rate=16000), sound(1.0), atol=1e-4)
+
+
+def test_an_open_file_is_not_taken_for_a_tensor(tmp_path):
+    (tmp_path / "a.wav").write_bytes(encode(sound(1.0)))
+    with (tmp_path / "a.wav").open("rb") as file:
+        assert len(read_audio(file, 30)) == 16000

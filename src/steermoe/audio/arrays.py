@@ -17,6 +17,8 @@ class Tensor(Protocol):
 
     def detach(self) -> Any: ...
 
+    def cpu(self) -> Any: ...
+
 
 def as_array(audio: Any, rate: int | None) -> tuple[Any, int | None]:
     """`audio` as a NumPy array if it holds samples, else as it is; and its rate."""

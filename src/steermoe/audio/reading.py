@@ -210,12 +210,14 @@ def _resampled(frames: Frames) -> Iterator[tuple[float, Waveform]]:
 
     FFmpeg's `aresample=async` would fill the gaps too, but it holds the whole of each in memory.
     """
-    resampler, kind = None, None
+    resampler: av.AudioResampler | None = None
+    kind = None
     begins, end, made, width = 0.0, 0.0, 0, 1
 
     def pieces(frame: av.AudioFrame | None) -> Iterator[tuple[float, Waveform]]:
         nonlocal made
-        for piece in resampler.resample(frame) if resampler else ():
+        done: list[av.AudioFrame] = resampler.resample(frame) if resampler else []
+        for piece in done:
             made += piece.samples
             yield begins, np.asarray(piece.to_ndarray(), np.float32).reshape(piece.samples, -1)
 

@@ -10,7 +10,8 @@ from unicodedata import normalize
 
 import numpy as np
 
-from steermoe.audio.reading import LENGTH_TOLERANCE, SAMPLE_RATE, Sound, Span, Waveform, mix_down, pick_channel
+from steermoe.audio.reading import SAMPLE_RATE, Sound, Span, Waveform, mix_down, pick_channel
+from steermoe.audio.tracks import LENGTH_TOLERANCE
 from steermoe.errors import SteerMoEError
 from steermoe.manifest import StrPath, is_manifest, read_lines, read_manifest
 

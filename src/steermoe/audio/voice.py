@@ -66,7 +66,7 @@ def _without_rumble(samples: Waveform) -> Waveform:
     padded = np.pad(padded, 4 * FRAME, "reflect", reflect_type="odd")
     size = 1 << len(padded).bit_length()
     passed = np.interp(np.fft.rfftfreq(size, 1 / SAMPLE_RATE), RUMBLE, (0, 1)).astype(np.float32)
-    return np.fft.irfft(np.fft.rfft(padded, size) * passed)[4 * FRAME :][: len(samples)]
+    return np.fft.irfft(np.fft.rfft(padded, size) * passed)[4 * FRAME :][: len(samples)].astype(np.float32)
 
 
 def _gains(samples: Waveform) -> NDArray[np.float32]:

@@ -4,7 +4,6 @@ import hashlib
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,27 +40,28 @@ def _digest(folder: Path) -> str:
 
 def hub_file(base: Base, name: str) -> Path:
     try:
-        return Path(hf_hub_download(base.id, name, revision=base.revision, local_files_only=is_cached(base, name)))
+        return cached(base, name) or Path(hf_hub_download(base.id, name, revision=base.revision))
     except (OSError, HFValidationError) as error:
         raise SteerMoEError(f"{base.id}: not a folder, and the hub gave no {name} ({first_line(error)})") from error
 
 
-def is_cached(base: Base, name: str) -> bool:
-    with suppress(HFValidationError):
-        return isinstance(try_to_load_from_cache(base.id, name, revision=base.revision), str)
-    return False
+def cached(base: Base, name: str) -> Path | None:
+    with suppress(HFValidationError):  # it is the path of a folder
+        found = try_to_load_from_cache(base.id, name, revision=base.revision)
+        if isinstance(found, str) and not Path(base.id).is_dir():
+            return Path(found)
+    return None
 
 
 def pretrained(loader: Any, base: Base, **options: Any) -> Any:
     """From the cache if all of it is there, so that a hub which does not answer holds nothing up."""
-    load = partial(loader.from_pretrained, base.id, revision=base.revision, trust_remote_code=False, **options)
     with naming(base.id), _LOADING:
         try:
             with suppress(OSError):
                 # Without its files a tokenizer loads as an empty one, where any other loader fails.
-                if loader is not AutoTokenizer or is_cached(base, "tokenizer.json"):
-                    return load(local_files_only=True)
-            return load()
+                if file := cached(base, "tokenizer.json" if loader is AutoTokenizer else "config.json"):
+                    return loader.from_pretrained(file.parent, trust_remote_code=False, **options)
+            return loader.from_pretrained(base.id, revision=base.revision, trust_remote_code=False, **options)
         except (ValueError, SafetensorError) as error:
             raise SteerMoEError(f"{base.id}: {first_line(error)}") from error
 

@@ -2,7 +2,6 @@
 #
 #   steermoe train whisper-decoding --train librispeech.jsonl 'data.dev=[dutch.jsonl, czech.jsonl]'
 start: whisper
-fit_keywords: true
 data:
   holdout: 0.025
   decode_up_to: 1000

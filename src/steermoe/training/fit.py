@@ -1,5 +1,6 @@
 """The end of training: the rescorer's weights and the best way to decode, both from the validation clips."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -93,7 +94,8 @@ def fit_keywords(model: SteerMoE, rows: Sequence[Row], known: Iterable[str]) -> 
         kinds = {kind: getattr(start, kind).model_copy(update={"keywords": weight}) for kind in ("text", "audio")}
         return start.model_copy(update=kinds)
 
-    _configure(model, rescorer=weighted(EXPLORING.keywords))
+    # Without a margin, or the hypotheses that lack a keyword would be gone from the lists.
+    _configure(model, rescorer=weighted(EXPLORING.keywords).model_copy(update={"margin": math.inf}))
     readings = read_by_default(model, [replace(row, session=None) for row in rows], keywords=keywords)
     fitted = fit_weights(_scored(rows, readings, [MAIN]), start.weights, ["keywords"])
     _configure(model, rescorer=weighted(fitted.keywords))

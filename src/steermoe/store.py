@@ -15,7 +15,7 @@ from steermoe.files import write_atomically
 from steermoe.manifest import StrPath
 from steermoe.migrations import current_config, identifier_from_probe, split_probe
 from steermoe.models.config import FORMAT, Architecture, Base, ModelConfig
-from steermoe.models.hub import check_finite, hub_file, is_cached
+from steermoe.models.hub import cached, check_finite, hub_file
 from steermoe.models.model import SteerMoE
 from steermoe.runtime.placement import Placement
 
@@ -23,8 +23,7 @@ CONFIG = "steermoe.json"
 WEIGHTS = "aligner.safetensors"
 LANGUAGES = "languages.safetensors"  # the language identifier, where one was fitted
 CARD = "README.md"
-SHIPPED = {name: Path(str(files("steermoe") / "shipped" / name)) for name in ("whisper",)}
-SHIPPED["default"] = SHIPPED["whisper"]
+SHIPPED = {name: Path(str(files("steermoe") / "shipped" / name)) for name in ("default", "whisper")}
 
 
 def find_model(name: StrPath) -> tuple[ModelConfig, Path | None]:
@@ -46,7 +45,7 @@ def find_model(name: StrPath) -> tuple[ModelConfig, Path | None]:
 
 def _is_stock(base: Base) -> bool:
     """Whether a model on the hub is a base model. The cache is asked first, since the hub may not answer."""
-    if is_cached(base, CONFIG) or not is_cached(base, "config.json"):
+    if cached(base, CONFIG) or not cached(base, "config.json"):
         with suppress(SteerMoEError):
             hub_file(base, CONFIG)
             return False

@@ -31,16 +31,21 @@ class Placement:
         return max(1.0, torch.cuda.get_device_properties(self.device).total_memory / 12e9)
 
 
+def _cpu_has(extension: str) -> bool:
+    """One of AVX-512's, unless `ATEN_CPU_CAPABILITY` holds torch to older instructions."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and bool(torch.cpu.get_capabilities().get(extension))
+
+
 def _has_bfloat16(device: torch.device) -> bool:
     """In hardware: emulated, it is slower than float32."""
     if device.type == "cpu":
-        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        return _cpu_has("avx512_bf16")
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def _has_int8(device: torch.device) -> bool:
     """Without these instructions, torch's integer products are no quicker than float32."""
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_vnni"))
+    return device.type == "cpu" and _cpu_has("avx512_vnni")
 
 
 def choose_placement(

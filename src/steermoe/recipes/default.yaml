@@ -1,8 +1,7 @@
-# The shipped `default`; its card has the data. It wants a GPU.
+# The shipped `default`; its card has the data. It takes about two hours on one CPU core.
 #
 #   steermoe train default --train librispeech.jsonl --train accents.jsonl --train multilingual.jsonl \
-#       --train languages.jsonl --train mandarin.jsonl --train sounds.jsonl \
-#       'data.dev=[dutch.jsonl, czech.jsonl, interviews.jsonl]' run.workers=12
+#       --train languages.jsonl --train mandarin.jsonl --train sounds.jsonl 'data.dev=[dutch.jsonl, czech.jsonl]'
 #
 # Rows in languages that Parakeet lacks teach the language identifier alone.
 model:

@@ -6,7 +6,7 @@ both sides are first mixed by a Hadamard matrix, which spreads a channel over it
 """
 
 import math
-from functools import reduce
+from functools import cache, reduce
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,17 @@ CACHED_ROWS = 512  # as many as stay in a CPU's cache
 def hadamard(size: int) -> Tensor:
     """Of ones and minus ones; `size` is a power of two."""
     return reduce(torch.kron, [torch.tensor([[1, 1], [1, -1]])] * int(math.log2(size)), torch.tensor([[1]]))
+
+
+@cache
+def has_exact_products() -> bool:
+    """oneDNN's overflow where it is held to instructions older than VNNI, on a CPU that has those."""
+    largest = torch.full((64, 256), LARGEST, dtype=torch.int8, device="cpu")
+    return bool((torch._int_mm(largest, largest.T) == 256 * LARGEST**2).all())
+
+
+def _product(rows: Tensor, weights: Tensor) -> Tensor:
+    return torch._int_mm(rows, weights).float() if has_exact_products() else rows.float() @ weights.float()
 
 
 class Int8Linear(nn.Module):
@@ -45,7 +56,7 @@ class Int8Linear(nn.Module):
         outputs = inputs.new_empty(*inputs.shape[:-1], self.integers.shape[1])
         for rows, place in zip(*(side.flatten(0, -2).split(CACHED_ROWS) for side in (inputs, outputs)), strict=True):
             quantized, scales = self._quantize(rows)
-            product = torch._int_mm(quantized, self.integers).float().mul_(scales).mul_(self.scales)
+            product = _product(quantized, self.integers).mul_(scales).mul_(self.scales)
             place.copy_(product if self.bias is None else product.add_(self.bias))
         return outputs
 

@@ -8,6 +8,7 @@ import torch
 
 from steermoe.errors import SteerMoEError, first_line
 from steermoe.options import Precision
+from steermoe.runtime.int8 import has_exact_products
 from steermoe.runtime.ranks import Ranks, join_ranks
 
 
@@ -45,7 +46,7 @@ def _has_bfloat16(device: torch.device) -> bool:
 
 def _has_int8(device: torch.device) -> bool:
     """Without these instructions, torch's integer products are no quicker than float32."""
-    return device.type == "cpu" and _cpu_has("avx512_vnni")
+    return device.type == "cpu" and _cpu_has("avx512_vnni") and has_exact_products()
 
 
 def choose_placement(

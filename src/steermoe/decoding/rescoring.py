@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import groupby, takewhile
 
 from steermoe.decoding.biasing import Phrases, likely_keywords, phrases_for
 from steermoe.decoding.first_pass import FirstPass, by_model, llm_writes, write
@@ -74,8 +74,13 @@ def contenders(nbest: NBest, weights: Weights, margin: float) -> NBest:
     close = [c for c in close if best.total(weights) - c.total(weights) <= margin]
     distinct: dict[tuple[str, ...], Candidate] = {}
     for candidate in [best, *close]:
-        distinct.setdefault(tuple(tokens(candidate.hypothesis.text, None)), candidate)
+        distinct.setdefault(_wording(candidate.hypothesis.text), candidate)
     return NBest(list(distinct.values()))
+
+
+def _wording(text: str) -> tuple[tuple[str, bool], ...]:
+    """Its words, and whether each is repeated. How often, only the audio can tell: the LLM always prefers fewer."""
+    return tuple((word, len([*run]) > 1) for word, run in groupby(tokens(text, None)))
 
 
 def _with_llm_features(

@@ -72,7 +72,7 @@ def contenders(nbest: NBest, weights: Weights, margin: float) -> NBest:
     best, *others = nbest.candidates
     close = [c for c in others if c.hypothesis.text and not c.hypothesis.runaway]
     close = [c for c in close if best.total(weights) - c.total(weights) <= margin]
-    distinct: dict[tuple[str, ...], Candidate] = {}
+    distinct: dict[object, Candidate] = {}
     for candidate in [best, *close]:
         distinct.setdefault(_wording(candidate.hypothesis.text), candidate)
     return NBest(list(distinct.values()))

@@ -22,7 +22,8 @@ from steermoe.models.search import Hypothesis
 # From the card of nvidia/parakeet-tdt-0.6b-v3; its config does not list them. Earlier releases know English alone.
 EUROPEAN = tuple("bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk".split())  # noqa: SIM905
 UNKNOWN = "<unk>"
-NODES_AT_ONCE = {"cpu": 2**10, "cuda": 2**15}  # of a lattice; all its logits together would take gigabytes
+NODES_AT_ONCE = {"cpu": 2**8, "cuda": 2**15}  # of a lattice; all its logits together would take gigabytes
+NEGLIGIBLE = 1e-5  # a node's posterior, below which it gets no gradient
 # Of those that are not written in Latin letters. A turn is written in its language's script, with Latin for names.
 SCRIPTS = {"bg": "Cyrillic", "el": "Greek", "ru": "Cyrillic", "uk": "Cyrillic"}
 # Letters that the vocabulary of v3 lacks. It writes its unknown token for them, so they need the language.
@@ -89,33 +90,44 @@ class TransducerDecoder(Decoder):
         tokens, durations = joint(self.model, *inputs).split([self.model.config.vocab_size, len(self.durations)], 1)
         return tokens.log_softmax(-1), durations.log_softmax(-1)
 
-    def _lattice(self, encoded: Encoded, texts: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor, Posteriors]:
-        """The log-probabilities of the arcs that write a blank and the next token, and their posteriors."""
-        heard = self.model.encoder_projector(encoded.hidden).float()
-        predicted, following = self._predictions(texts)
-        real = encoded.mask[:, :, None] & length_mask([len(tokens) + 1 for tokens in texts], predicted)[:, None]
+    def _arcs(self, heard: Tensor, predicted: Tensor, following: Tensor, nodes: Tensor) -> Tensor:
+        """(nodes, 2, durations): the log-probabilities of the arcs that write a blank, and the next token."""
 
         def arcs(heard: Tensor, nodes: Tensor) -> Tensor:
             tokens, durations = self._node_logprobs(heard, predicted, nodes)
             wanted = F.pad(following[nodes[0], nodes[2], None], (1, 0), value=self.blank)
             return tokens.gather(1, wanted)[..., None] + durations[:, None]
 
-        chunks = real.nonzero().T.split(NODES_AT_ONCE.get(heard.device.type, NODES_AT_ONCE["cpu"]), 1)
-        found = torch.cat([checkpoint(arcs, heard, nodes, use_reentrant=False) for nodes in chunks])
+        chunks = nodes.split(NODES_AT_ONCE.get(heard.device.type, NODES_AT_ONCE["cpu"]), 1)
+        return torch.cat([checkpoint(arcs, heard, chunk, use_reentrant=False) for chunk in chunks])
+
+    @torch.no_grad()
+    def _lattice(self, encoded: Encoded, texts: Sequence[Sequence[int]]) -> tuple[Tensor, Posteriors]:
+        """The log-probabilities of the arcs that write the next token, and the posteriors of all arcs."""
+        heard = self.model.encoder_projector(encoded.hidden).float()
+        predicted, following = self._predictions(texts)
+        real = encoded.mask[:, :, None] & length_mask([len(tokens) + 1 for tokens in texts], predicted)[:, None]
+        found = self._arcs(heard, predicted, following, real.nonzero().T)
         blanks, labels = found.new_zeros(*real.shape, *found.shape[1:]).index_put((real,), found).unbind(3)
         lengths = (torch.tensor(own, device=heard.device) for own in (encoded.frames, [*map(len, texts)]))
-        return blanks, labels, forward_backward(blanks, labels, self.durations, *lengths)
+        return labels, forward_backward(blanks, labels, self.durations, *lengths)
 
     def score(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> Tensor:
-        blanks, labels, posteriors = self._lattice(encoded, [*map(self.tokenize, texts)])
-        # The gradient of the log-probability by an arc's is that arc's posterior.
-        expected = (posteriors.blanks * blanks + posteriors.labels * labels).sum((1, 2, 3))
-        return posteriors.logprob + (expected - expected.detach())
+        tokens = [*map(self.tokenize, texts)]
+        posteriors = self._lattice(encoded, tokens)[1]
+        if not (encoded.hidden.requires_grad and torch.is_grad_enabled()):
+            return posteriors.logprob
+        # The gradient of the log-probability by an arc's is that arc's posterior, which is nothing at most nodes.
+        weights = torch.stack([posteriors.blanks, posteriors.labels], 3)
+        visited = weights.sum((3, 4)) > NEGLIGIBLE
+        nodes, heard = visited.nonzero().T, self.model.encoder_projector(encoded.hidden).float()
+        terms = (weights[visited] * self._arcs(heard, *self._predictions(tokens), nodes)).sum((1, 2))
+        return posteriors.logprob.index_add(0, nodes[0], terms - terms.detach())
 
     def align(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> list[Alignment]:
         """A token starts at the median of the frames at which alignments write it."""
         spelt = [word_tokens(self, text) for text in texts]
-        _, labels, posteriors = self._lattice(encoded, [tokens for tokens, _ in spelt])
+        labels, posteriors = self._lattice(encoded, [tokens for tokens, _ in spelt])
         written = posteriors.labels.sum(3)  # (clips, frames, tokens)
         starts = (written.cumsum(1) < 0.5).sum(1).tolist()
         logprobs = (written * labels.logsumexp(3).clamp(max=0).exp()).sum(1).log().tolist()
@@ -136,7 +148,7 @@ class TransducerDecoder(Decoder):
         tokens = [*map(self.tokenize, texts)]
         predicted, _ = self._predictions(tokens)
         with torch.no_grad():
-            posteriors = self._lattice(stock, tokens)[2]
+            posteriors = self._lattice(stock, tokens)[1]
             nodes = ((posteriors.blanks + posteriors.labels).sum(3) > 0.5).nonzero().T
         ours, theirs = (
             torch.cat(self._node_logprobs(self.model.encoder_projector(side.hidden).float(), predicted, nodes), 1)

@@ -14,14 +14,13 @@ from pathlib import Path
 
 import numpy as np
 from degrade import write_wav
-from huggingface_hub import hf_hub_download
+from voices import VOICES, synthesise
 
 import steermoe
-from steermoe.audio.reading import SAMPLE_RATE, read_audio
+from steermoe.audio.reading import SAMPLE_RATE
 from steermoe.manifest import Row, read_manifest
 from steermoe.text.normalize import tokens
 
-VOICES = ["en_US-ljspeech-medium", "en_GB-cori-high", "en_US-john-medium"]
 # Each word with the phrase that settles it.
 PAIRS = [
     (("flour", "flour for the bread"), ("flower", "flower in the garden")),
@@ -46,20 +45,13 @@ REPLIES = ["You mean the {}.", "So the {}.", "Yes, the {}."]
 
 
 def make(folder: Path) -> None:
-    from piper import PiperVoice, SynthesisConfig
-
-    random, voices = np.random.default_rng(0), []
-    for name in VOICES:
-        stem = f"en/{name.replace('-', '/')}/{name}"
-        hf_hub_download("rhasspy/piper-voices", f"{stem}.onnx.json")
-        voices.append(PiperVoice.load(hf_hub_download("rhasspy/piper-voices", f"{stem}.onnx")))
+    random = np.random.default_rng(0)
     (folder / "audio").mkdir(parents=True, exist_ok=True)
 
     def say(voice: int, text: str) -> str:
         path = f"audio/{voice}-{'-'.join(tokens(text, None))}.wav"
         if not (folder / path).exists():
-            chunks = list(voices[voice].synthesize(text, SynthesisConfig(length_scale=random.uniform(0.9, 1.15))))
-            samples = read_audio(np.concatenate([c.audio_float_array for c in chunks]), 30, rate=chunks[0].sample_rate)
+            samples = synthesise(VOICES[voice], text, random.uniform(0.9, 1.15))
             write_wav(folder / path, np.pad(samples, SAMPLE_RATE // 10), "pcm_s16le", SAMPLE_RATE)
         return path
 

@@ -1,7 +1,8 @@
 # The shipped `default`; its card has the data. It takes about two hours on one CPU core.
 #
 #   steermoe train default --train librispeech.jsonl --train accents.jsonl --train multilingual.jsonl \
-#       --train languages.jsonl --train mandarin.jsonl --train sounds.jsonl 'data.dev=[dutch.jsonl, czech.jsonl]'
+#       --train languages.jsonl --train mandarin.jsonl --train sounds.jsonl --train replies.jsonl \
+#       'data.dev=[dutch.jsonl, czech.jsonl]'
 #
 # Rows in languages that Parakeet lacks teach the language identifier alone.
 model:
@@ -10,9 +11,10 @@ model:
   experts: 48
   language_layer: 10
   fallback: whisper
+  tail: 0.2
   pool: 50
   rank: 32
-language_probe: 50
+language_probe: 200
 fit_keywords: true
 data:
   holdout: 0.07
@@ -33,8 +35,8 @@ stages:
   steer:
     losses: {head: 1}
     lr: {vectors: 3e-2, scales: 0, router: 5e-4}
-    steps: 260
+    steps: 400
     batch_seconds: 80
 run:
-  validate_every: 260
+  validate_every: 400
   save_every: 20

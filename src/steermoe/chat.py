@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -103,21 +104,30 @@ def _by_relevance(texts: Sequence[str], question: str) -> list[int]:
 
 def listener(model: SteerMoE, said: Sequence[Segment]) -> SteerMoE | None:
     """The model whose audio tokens the LLM gets for a clip with these words. A fallback is loaded only for sounds."""
-    if model.config.llm_hears:
+    spoken = [segment for segment in said if segment.text]
+    if model.config.llm_hears and not model.config.architecture.is_cascade:
         return model
-    if model.config.architecture.fallback is None or any(segment.text for segment in said):
+    if model.config.llm_hears and len(spoken) == 1 and spoken[0].language in (*model.decoder.languages, None):
+        return model
+    if model.config.architecture.fallback is None or spoken:
         return None
     fallback = model.fallback
     same_llm = fallback.config.architecture.llm == model.config.architecture.llm
     return fallback if same_llm and fallback.config.llm_hears else None
 
 
-def audio_tokens(model: SteerMoE, turns: Sequence[Turn]) -> list[Tensor]:
-    def work(batch: list[Turn]) -> list[Tensor]:
-        clips, tail = [turn.samples for turn in batch], model.config.kept_tail
-        return model.projector(model.encoder.encode(clips) if tail is None else model.encoder.encode_kept(clips, tail))
+def audio_tokens(model: SteerMoE, clips: Sequence[tuple[Turn, Sequence[Segment]]]) -> list[Tensor]:
+    """For each clip, given what was said in it."""
 
-    return in_batches(model, work, turns)
+    def work(batch: list[Turn]) -> list[Tensor]:
+        samples, tail = [turn.samples for turn in batch], model.config.kept_tail
+        said = [clips[int(turn.id)][1] for turn in batch]
+        languages = [next((segment.language for segment in own if segment.text), None) for own in said]
+        encoded = model.encoder.encode(samples, languages) if tail is None else model.encoder.encode_kept(samples, tail)
+        texts = [join_texts((segment.text, segment.language) for segment in own) for own in said]
+        return model.projector.project(model.projector.hear(encoded, texts, languages), transcribing=False)
+
+    return in_batches(model, work, [replace(turn, id=str(index)) for index, (turn, _) in enumerate(clips)])
 
 
 def prompts_about(
@@ -139,7 +149,9 @@ def prompts_about(
         gather(recognize(model, stream, options) if model.config.modes else (i for i in stream if isinstance(i, End)))
     )
     listeners = {index: own for index in clips if (own := listener(model, found[index][1]))}
-    heard = map_grouped(audio_tokens, [clips[index] for index in listeners], list(listeners.values()))
+    heard = map_grouped(
+        audio_tokens, [(clips[index], found[index][1]) for index in listeners], list(listeners.values())
+    )
     audio = dict(zip(listeners, heard, strict=True))
     prompts: list[Prompt | SteerMoEError] = []
     for index, ((end, said), question) in enumerate(zip(found, questions, strict=True)):

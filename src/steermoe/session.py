@@ -42,7 +42,9 @@ def with_defaults(model: SteerMoE, options: DecodeOptions) -> DecodeOptions:
     config = model.config
     mode = options.decode or config.decode
     if mode not in config.modes:
-        raise SteerMoEError(f"this model was not trained for {mode}: decode with {' or '.join(config.modes)}")
+        rate = config.error_rates.get(mode)
+        why = f"was not trained for {mode}" if rate is None else f"made {rate:.0%} errors with {mode} in validation"
+        raise SteerMoEError(f"this model {why}: decode with {' or '.join(config.modes)}")
     reads = mode != "llm" or "context" in config.skills
     return replace(options, decode=mode, context=options.context or (config.context if reads else "none"))
 

@@ -39,7 +39,7 @@ class FirstPass:
     language: str | None
     encoded: Encoded
     nbest: NBest
-    audio: Tensor | None = None  # its audio tokens, if the LLM hears
+    audio: Tensor | None = None  # its audio tokens, if the LLM hears and they need no first pass
 
     @property
     def turn(self) -> Turn:
@@ -65,9 +65,10 @@ def search(
     def work(model: SteerMoE, batch: list[int]) -> list[FirstPass]:
         languages = [choices[index].language for index in batch]
         encoded = model.encoder.upper(Encoded.join([choices[index].lower for index in batch]), languages)
-        audio: Sequence[Tensor | None] = model.projector(encoded) if model.config.llm_hears else [None] * len(batch)
-        if llm_writes(model, options):
-            shape = model.config.architecture
+        shape = model.config.architecture
+        hears = model.config.llm_hears and not shape.is_cascade
+        audio: Sequence[Tensor | None] = model.projector(encoded) if hears else [None] * len(batch)
+        if hears and llm_writes(model, options):
             prompts = [transcription_prompt(model.fast_llm, shape, tokens, Context(), None) for tokens in audio]
             found = [[best] for best in write(model, [turns[i].item.turn for i in batch], prompts, options.beam)]
         else:

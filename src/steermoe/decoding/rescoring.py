@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby, takewhile
+from itertools import groupby, repeat, takewhile
+
+from torch import Tensor
 
 from steermoe.decoding.biasing import Phrases, likely_keywords, phrases_for
 from steermoe.decoding.first_pass import FirstPass, by_model, llm_writes, write
+from steermoe.decoding.hearing import audio_of
 from steermoe.decoding.nbest import Candidate, NBest
 from steermoe.decoding.neighbours import InContext
 from steermoe.models.config import Evidence, Weights
@@ -31,7 +34,7 @@ def second_pass(
 
     def work(model: SteerMoE, own: list[TurnInContext]) -> list[NBest]:
         if llm_writes(model, options):
-            return _rewrite(model, own, options.beam)
+            return (_cascade if model.config.architecture.is_cascade else _rewrite)(model, own, options.beam)
         return _rescore(model, own, options, evidence or model.config.rescorer.evidence)
 
     readable = [InContext(turn.item, turn.context.readable()) for turn in turns]
@@ -88,10 +91,9 @@ def _with_llm_features(
 ) -> list[NBest]:
     """A turn with one hypothesis skips the LLM."""
 
-    def prompt(index: int) -> Prompt:
+    def prompt(index: int, audio: Tensor | None) -> Prompt:
         first, context, texts = turns[index].item, turns[index].context, [h.text for h in lists[index].hypotheses]
         proposed = tuple(word for word in context.keywords if any(word in text for text in texts))
-        audio = first.audio if evidence == "audio" else None
         # Even without audio it answers an instruction: an instruct model may judge bare text badly.
         shape = model.config.architecture
         return transcription_prompt(model.fast_llm, shape, audio, replace(context, keywords=proposed), first.language)
@@ -99,7 +101,9 @@ def _with_llm_features(
     if not (asked := [index for index, nbest in enumerate(lists) if len(nbest.candidates) > 1]):
         return lists
     texts = [[found.text for found in lists[index].hypotheses] for index in asked]
-    scores = llm_scores(model.fast_llm, [*map(prompt, asked)], texts, BATCH_TOKENS * model.placement.batch_scale)
+    passes, drafts = [turns[index].item for index in asked], [own[0] for own in texts]
+    audio = audio_of(model, passes, drafts) if evidence == "audio" else repeat(None)
+    scores = llm_scores(model.fast_llm, [*map(prompt, asked, audio)], texts, BATCH_TOKENS * model.placement.batch_scale)
     scored = list(lists)
     for index, own in zip(asked, scores, strict=True):
         informed = bool(turns[index].context.turns)
@@ -126,6 +130,21 @@ def llm_scores(
         lambda batch: llm.score([r[0] for r in batch], [r[1] for r in batch]), rows, sizes, batch_tokens
     )
     return [list(zip(own, map(len, targets), strict=True)) for own, (_, targets) in zip(scores, rows, strict=True)]
+
+
+def _cascade(model: SteerMoE, turns: list[TurnInContext], beam: int) -> list[NBest]:
+    """With `--decode llm`, the LLM writes from tokens that are aligned to the draft. If it loops, the draft stands."""
+    shape, weights = model.config.architecture, model.config.rescorer.text
+    lists = [nbest.ranked(weights) for nbest in _biased(model, turns, weights, beam)]
+    said = [index for index, nbest in enumerate(lists) if nbest.best.text]
+    audio = audio_of(model, [turns[i].item for i in said], [lists[i].best.text for i in said])
+    prompts = [
+        transcription_prompt(model.fast_llm, shape, own, replace(turns[i].context, keywords=()), turns[i].item.language)
+        for i, own in zip(said, audio, strict=True)
+    ]
+    for index, found in zip(said, write(model, [turns[i].item.turn for i in said], prompts, beam), strict=True):
+        lists[index] = lists[index] if found.runaway else NBest.of([found])
+    return lists
 
 
 def _rewrite(model: SteerMoE, turns: list[TurnInContext], beam: int) -> list[NBest]:

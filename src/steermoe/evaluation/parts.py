@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from steermoe.decoding.first_pass import search
+from steermoe.decoding.hearing import hear
 from steermoe.decoding.languages import choose_languages
 from steermoe.decoding.nbest import NBest
 from steermoe.decoding.neighbours import InContext
@@ -38,7 +39,8 @@ def reader_parts(config: ModelConfig) -> list[str]:
     """What the draft, the LLM and its audio tokens each add, all without context."""
     joint, writes = "joint" in config.modes, "llm" in config.modes
     able = {"draft": "draft" in config.modes, "draft + text": joint}
-    able |= dict.fromkeys(["draft + audio", "draft + other audio"], joint and writes) | {"llm": writes}
+    able |= dict.fromkeys(["draft + audio", "draft + other audio"], joint and "write" in config.skills)
+    able |= {"llm": writes, "llm + other audio": writes and config.architecture.is_cascade}
     return [name for name in able if able[name]]
 
 
@@ -94,7 +96,7 @@ class _Parts:
     references: Mapping[str, str]
     named: set[Hashable]  # the sessions of the rows
     earlier: deque[tuple[Hashable, Context]] = field(default_factory=lambda: deque(maxlen=256))  # by session
-    spare: list[Tensor | None] = field(default_factory=list)  # the last audio, so that a lone clip too gets another's
+    spare: list[Tensor] = field(default_factory=list)  # the last frames, so that a lone clip too gets another's
 
     def read(self, part: str, turns: Sequence[TurnInContext], alone: Callable[[], list[TurnInContext]]) -> list[NBest]:
         """`alone` gives the same turns without their neighbours."""
@@ -108,7 +110,8 @@ class _Parts:
             "draft + text": lambda: self._joint(alone(), "text"),
             "draft + audio": lambda: self._joint(alone(), "audio"),
             "draft + other audio": lambda: self._joint(self._with_other_audio(alone()), "audio"),
-            "llm": lambda: [turn.item.nbest for turn in self._by("llm", alone())],
+            "llm": lambda: self._written(self._by("llm", alone())),
+            "llm + other audio": lambda: self._written(self._with_other_audio(alone())),
         }
         return ways[part]()
 
@@ -146,7 +149,7 @@ class _Parts:
 
     def _by(self, mode: Decode, turns: Sequence[TurnInContext]) -> Sequence[TurnInContext]:
         """With the first pass of the decoder or of the LLM, whichever `mode` begins with."""
-        if (mode == "llm") == (self.options.decode == "llm"):
+        if (mode == "llm") == (self.options.decode == "llm") or self.model.config.architecture.is_cascade:
             return turns
         sources = [InContext(turn.item.source.item, Context()) for turn in turns]
         passes = search(sources, choose_languages(self.model, sources), replace(self.options, decode=mode))
@@ -156,11 +159,23 @@ class _Parts:
         bare = [InContext(turn.item, Context()) for turn in self._by("joint", turns)]
         return second_pass(bare, replace(self.options, decode="joint"), evidence)
 
+    def _written(self, turns: Sequence[TurnInContext]) -> list[NBest]:
+        return second_pass([InContext(turn.item, Context()) for turn in turns], replace(self.options, decode="llm"))
+
     def _with_other_audio(self, turns: Sequence[TurnInContext]) -> list[TurnInContext]:
-        turns = self._by("joint", turns)
-        audio = [turn.item.audio for turn in turns]
-        shifted, self.spare = [*(self.spare or audio)[-1:], *audio], audio[-1:] or self.spare
-        return [InContext(replace(t.item, audio=other), t.context) for t, other in zip(turns, shifted, strict=False)]
+        """Each turn with the frames of the one before it. Aligned tokens keep the words of their own first pass."""
+        turns = list(self._by("joint", turns))
+        passes = {i: turn.item for i, turn in enumerate(turns) if turn.item.model is self.model}
+        heard = hear(list(passes.values()), [first.nbest.best.text for first in passes.values()])
+        for (index, first), own in zip(passes.items(), heard, strict=True):
+            if len(own.frames):
+                other = self.spare.pop() if self.spare else next(h.frames for h in heard[::-1] if len(h.frames))
+                self.spare.append(own.frames)
+                if self.model.config.architecture.is_cascade:
+                    other = other[torch.arange(len(own.frames)) % len(other)]
+                (audio,) = self.model.projector.project([replace(own, frames=other)])
+                turns[index] = InContext(replace(first, audio=audio), turns[index].context)
+        return turns
 
     @torch.inference_mode()
     def read_all(self, events: list[Event], sides: Sides, parts: Sequence[str]) -> list[ReadTurn | End]:

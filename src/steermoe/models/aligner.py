@@ -97,6 +97,7 @@ class Aligner(nn.Module):
         super().__init__()
         self.steering: Steering | None = None
         self.projection: nn.Sequential | None = None
+        self.cue: nn.Parameter | None = None  # (tokens, LLM width), after aligned audio tokens
         self.lora: LoRA | None = None
         self.llm_lora: LoRA | None = None
         self.attention: CrossAttention | None = None
@@ -119,6 +120,8 @@ class Aligner(nn.Module):
             groups["projection"] = list(self.projection[-1].parameters())
             if len(self.projection) > 1:
                 groups["reduction"] = list(self.projection[0].parameters())
+        if self.cue is not None:
+            groups["cue"] = [self.cue]
         for name, lora in (("lora", self.lora), ("llm_lora", self.llm_lora)):
             if lora is not None:
                 groups[name] = list(lora.parameters())

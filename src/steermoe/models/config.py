@@ -9,6 +9,8 @@ from steermoe.options import Decode, Sides
 FORMAT = 4
 PADDED_BELOW = 0.5  # seconds; a shorter clip gets the silence of `lead` before it
 
+FAR_WORSE = 0.5  # the error rate by which a way to decode may trail a model's best, and still count as transcribing
+
 Skill = Literal["draft", "write", "answer", "context"]
 Evidence = Literal["text", "audio"]
 
@@ -53,6 +55,8 @@ class Architecture(Settings):
     lora: int | None = Field(default=None, ge=1)  # the rank of LoRA on the encoder
     llm_lora: int | None = Field(default=None, ge=1)  # and on the LLM, which is off for plain text
     attention: Attention | None = None  # with it, context comes in by cross-attention instead of the prompt
+    audio_tokens: Literal["pooled", "compressed", "aligned"] = later_key("pooled")  # see models/projector.py
+    cue: int = later_key(8, ge=1)  # trained tokens that follow aligned ones
     pool: int = Field(default=4, ge=1)
     pooling: Literal["average", "max"] = "average"
     rank: int | None = Field(default=None, ge=1)
@@ -63,6 +67,11 @@ class Architecture(Settings):
     # With it, this many layers stay stock and give the language, which steers those above them.
     language_layer: int | None = later_key(None, ge=1)
     fallback: str | None = later_key(None)  # the model that gets the turns in languages that the decoder lacks
+
+    @property
+    def is_cascade(self) -> bool:
+        """Whether the LLM's audio tokens carry the words of the first pass."""
+        return self.audio_tokens == "aligned"
 
     @model_validator(mode="after")
     def _has_what_its_parts_need(self) -> Self:
@@ -116,9 +125,16 @@ class ModelConfig(Settings):
     # Given where the steering has moved on since the projection was trained. Audio tokens then come
     # from a kept copy of the earlier steering, with the tail that it had.
     kept_tail: float | None = Field(default=None, ge=0)
+    error_rates: dict[Decode, float] = {}  # of each way to decode, on the validation clips
 
     @property
     def modes(self) -> list[Decode]:
+        """The ways to decode that it was trained for, less any that failed in validation where another did not."""
+        best = min(self.error_rates.values(), default=1.0)
+        return [mode for mode in self.trained_modes if best >= 1 or self.error_rates.get(mode, 0) <= best + FAR_WORSE]
+
+    @property
+    def trained_modes(self) -> list[Decode]:
         trained: dict[Decode, bool] = {
             "joint": "draft" in self.skills and self.architecture.llm is not None,
             "draft": "draft" in self.skills,

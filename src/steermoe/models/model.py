@@ -59,6 +59,10 @@ class SteerMoE:
             aligner.steering = Steering(layers, shape.experts, base.width)
         if shape.llm:
             aligner.projection = projection(base.width, self.llms.width, shape.rank)
+        if shape.audio_tokens != "pooled" and not (self._decoder and (shape.is_cascade or self._decoder.has_blanks)):
+            raise SteerMoEError(f"{shape.encoder.id}: has no decoder that gives {shape.audio_tokens} audio tokens")
+        if shape.llm and shape.is_cascade:
+            aligner.cue = torch.nn.Parameter(torch.zeros(shape.cue, self.llms.width))
         if shape.lora:
             aligner.lora = LoRA(base.blocks, shape.lora)
         if shape.attention:
@@ -71,7 +75,7 @@ class SteerMoE:
             quantize(base.model, placement.dtype)
         aligner.to(placement.device)
         self.encoder = SteeredEncoder(base, aligner, shape)
-        self.projector = Projector(aligner.projection, base.norm, shape)
+        self.projector = Projector(aligner, base, self._decoder, self.llms, shape)
         classes = (
             self.decoder.languages if self._decoder and self._decoder.scores_languages else (*config.languages, OTHER)
         )

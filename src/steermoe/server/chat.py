@@ -120,7 +120,7 @@ async def _hear(request: Request, part: Audio | Lines) -> tuple[list[Segment], T
     hearer = await engine.call(lambda: listener(engine.model, said)) if clip else None
     if hearer is None and not any(segment.text for segment in said):
         raise no_speech("input_audio")
-    return said, (await engine.call(lambda: audio_tokens(hearer, [clip])[0]) if hearer and clip else None)
+    return said, (await engine.call(lambda: audio_tokens(hearer, [(clip, said)])[0]) if hearer and clip else None)
 
 
 async def _prompt(request: Request, messages: Sequence[Said]) -> Prompt:

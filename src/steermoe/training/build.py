@@ -1,5 +1,6 @@
 """The model before training: new, or with the weights of the model that the recipe starts from."""
 
+from itertools import cycle, islice
 from pathlib import Path
 
 import torch
@@ -14,7 +15,8 @@ from steermoe.training.checkpoint import Tensors
 from steermoe.training.recipe import Recipe
 
 STEERING_KEYS = ("encoder", "experts", "lora", "language_layer")
-PROJECTION_KEYS = ("llm", "pool", "pooling", "rank")
+PROJECTION_KEYS = ("llm", "audio_tokens", "cue", "pool", "pooling", "rank")
+FIRST_CUE = "\n\nRepeat the text above exactly."
 
 
 def build_model(recipe: Recipe, placement: Placement) -> SteerMoE:
@@ -37,7 +39,8 @@ def build_model(recipe: Recipe, placement: Placement) -> SteerMoE:
     if weights := start_weights(recipe):
         theirs = read_tensors(weights)
         tensors = _part(theirs, "steering") | _part(theirs, "lora")
-        tensors |= _part(theirs if inherited.llm_hears else model.aligner.state_dict(), "projection")
+        for part in ("projection", "cue"):
+            tensors |= _part(theirs if inherited.llm_hears else model.aligner.state_dict(), part)
         tensors |= _in_llm(recipe, shape, theirs, model.aligner.state_dict())
         if model.aligner.kept is not None:
             tensors |= _part(theirs, "kept") or _part(theirs, "steering", renamed="kept")
@@ -49,9 +52,15 @@ def build_model(recipe: Recipe, placement: Placement) -> SteerMoE:
 
 
 def _scale_projection(model: SteerMoE, token_scale: float) -> None:
-    """Make a new projection's audio tokens at most `token_scale` times as large as the LLM's embeddings."""
+    """Make a new projection's audio tokens at most `token_scale` times as large as the LLM's embeddings.
+
+    Aligned tokens begin as the first pass's text, and their cue as the words that ask for a copy of it.
+    """
     assert model.aligner.projection is not None
     scale = token_scale * model.llm.embeddings.std().item()
+    if (cue := model.aligner.cue) is not None:
+        scale, words = 0.0, islice(cycle(model.llm.chat.tokens(FIRST_CUE)), len(cue))
+        cue.data.copy_(model.llm.embeddings[list(words)])
     for parameter in model.aligner.projection[-1].parameters():
         parameter.data *= scale
 
@@ -113,7 +122,7 @@ def _trained(recipe: Recipe, inherited: ModelConfig) -> ModelConfig:
     shape, languages = inherited.architecture, inherited.languages
     skills: set[Skill] = set(inherited.skills)
     for stage in recipe.active_stages.values():
-        if stage.probe:
+        if stage.probe or stage.regress:
             skills &= {"draft"}
         if stage.moves_encoder(shape):
             # Steering moves the features under both readers: only one that is trained along keeps working.
@@ -133,4 +142,6 @@ def _trained(recipe: Recipe, inherited: ModelConfig) -> ModelConfig:
         languages=languages,
         kept_tail=inherited.kept_tail if keeps else None,
     )
-    return config.model_copy(update={"decode": next(iter(config.modes), config.decode)})
+    if recipe.decode and recipe.decode not in config.modes:
+        raise SteerMoEError(f"decode: these stages do not train the model for {recipe.decode}")
+    return config.model_copy(update={"decode": recipe.decode or next(iter(config.modes), config.decode)})

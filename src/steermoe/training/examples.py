@@ -79,9 +79,11 @@ class Planner:
         balance: float,
         answers: float | None = None,
         context: bool = False,
+        fixed: bool = False,
     ) -> None:
+        """If `fixed`, a clip gets the same changes in every epoch."""
         self.model, self.clips, self.changes, self.balance = model, clips, changes, balance
-        self.answers = answers
+        self.answers, self.fixed = answers, fixed
         self.sounds = [clip for clip in clips if not clip.text and clip.row.answer]
         self.around = neighbours(clips) if context else {}
         self.kinds = defaultdict(list)
@@ -115,6 +117,9 @@ class Planner:
         window = self.model.encoder.window
         if drawn == SILENCE:
             return Plan((), (math.exp(random.uniform(math.log(0.05), math.log(window))),), None, seed)
+        if self.fixed:
+            random = np.random.default_rng(drawn)
+            seed = int(random.integers(2**63))
         clip = self.clips[drawn]
         clips, pauses = [clip], [0.0]
         if random.random() < self.changes.join and not clip.cropped:

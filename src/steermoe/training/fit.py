@@ -11,7 +11,7 @@ from steermoe.evaluation.scoring import count_errors, score_texts
 from steermoe.manifest import Row
 from steermoe.models.config import Evidence, Rescorer, Weights
 from steermoe.models.model import SteerMoE
-from steermoe.options import MAX_KEYWORDS
+from steermoe.options import MAX_KEYWORDS, Decode
 from steermoe.text.restyle import is_bare
 from steermoe.training.rescorer import Scored, fit_margin, fit_weights
 
@@ -101,8 +101,11 @@ def fit_keywords(model: SteerMoE, rows: Sequence[Row], known: Iterable[str]) -> 
     _configure(model, rescorer=weighted(fitted.keywords))
 
 
-def choose_defaults(model: SteerMoE, rows: Sequence[Row]) -> dict[str, Texts]:
-    """Choose `decode` and `context`. Returns each part's transcripts of `rows`, and those of the model as it is now."""
+def choose_defaults(model: SteerMoE, rows: Sequence[Row], decode: Decode | None = None) -> dict[str, Texts]:
+    """Measure each way to decode, and choose `context` and, unless it is given, `decode`.
+
+    Returns each part's transcripts of `rows`, and those of the model as it is now.
+    """
     config, parts = model.config, reader_parts(model.config)
 
     def read(parts: Sequence[str]) -> dict[str, Texts]:
@@ -111,6 +114,8 @@ def choose_defaults(model: SteerMoE, rows: Sequence[Row]) -> dict[str, Texts]:
 
     texts = read([*parts, ALONE])
     choices = [config.model_copy(update={"decode": mode}) for mode in config.modes]
+    rates = {own.decode: round(score_texts(rows, texts[part_name(own)]).error_rate, 4) for own in choices}
+    choices = [choice for choice in choices if decode in (None, choice.decode)]
     best = min(choices, key=lambda choice: _errors(rows, texts[part_name(choice)]))
     # These are compared without context, which `joint`, the first, can still add.
     model.config = best if _beats(rows, texts[part_name(best)], texts[part_name(choices[0])]) else choices[0]
@@ -120,4 +125,7 @@ def choose_defaults(model: SteerMoE, rows: Sequence[Row]) -> dict[str, Texts]:
     if _beats(rows, alone, texts[MAIN]):
         _configure(model, context="none")
         texts[MAIN] = alone
+    _configure(model, error_rates=rates)
+    if model.config.decode not in model.config.modes:
+        _configure(model, decode=model.config.modes[0])
     return texts

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, count, islice
+from pathlib import Path
 from statistics import fmean
 
 from steermoe.audio.reading import Waveform
@@ -25,8 +26,10 @@ from steermoe.training.centring import Centring, measure_units
 from steermoe.training.checkpoint import Checkpoint, State
 from steermoe.training.corpus import Clip, validation_rows
 from steermoe.training.examples import Example, Plan, Planner, Renderer
+from steermoe.training.frames import KeptFrames
 from steermoe.training.probe import fit_projection
 from steermoe.training.recipe import Augment, Recipe, Stage
+from steermoe.training.regression import regress_projection
 from steermoe.training.tracking import Report
 from steermoe.training.updates import Updater
 from steermoe.training.workers import in_workers
@@ -67,6 +70,7 @@ class Trainer:
     valid: Sequence[Clip]
     checkpoint: Checkpoint
     report: Report
+    frames: Path  # the folder for kept frames
 
     @cached_property
     def _centring(self) -> Centring | None:
@@ -107,7 +111,16 @@ class Trainer:
     def _run_stage(self, name: str, stage: Stage, state: State) -> int:
         """Returns the number of steps in this stage and those before it."""
         changes, run, done = stage.augment or self.recipe.augment, self.recipe.run, state.step
-        planner = Planner(self.model, self.train, changes, self.recipe.data.balance, stage.answers, bool(stage.context))
+        planner = Planner(
+            self.model,
+            self.train,
+            changes,
+            self.recipe.data.balance,
+            stage.answers,
+            bool(stage.context),
+            stage.keep_frames,
+        )
+        kept = KeptFrames(self.model, self.frames) if stage.keep_frames else None
 
         def epochs() -> Iterator[Iterator[list[Plan]]]:
             return (planner.epoch([self.recipe.seed, state.stage, epoch], stage.batch_seconds) for epoch in count())
@@ -119,9 +132,12 @@ class Trainer:
         if stage.probe and not done:
             probed = track(self._render(batches(0, stage.probe), changes), "Probing", stage.probe)
             fit_projection(self.model, probed, self.recipe.token_scale)
+        if stage.regress and not done:
+            heard = track(self._render(batches(0, stage.regress), changes), "Regressing", stage.regress)
+            regress_projection(self.model, heard, kept)
         ranks = self.model.placement.ranks
         ranks.agree(self.model.aligner.parameters())
-        updater = Updater(self.model, stage, self._centring, run)
+        updater = Updater(self.model, stage, self._centring, run, kept)
         if done:
             updater.engine.restore(state.optimizer)
         log.info("%s: %d steps%s", name, steps, f", resuming after step {done}" if done else "")
@@ -202,7 +218,8 @@ class Trainer:
 
     def _renderer(self, changes: Augment, stage: Stage | None = None) -> Renderer:
         attention = self.recipe.model.attention
-        voiced = attention.audio if attention and stage and stage.attends and self.model.config.llm_hears else 0.0
+        hears = self.model.config.llm_hears and not self.recipe.model.is_cascade
+        voiced = attention.audio if attention and stage and stage.attends and hears else 0.0
         return Renderer(
             changes,
             self.recipe.data,

@@ -20,6 +20,7 @@ from steermoe.models.llm.context import Context, Neighbour, transcription_prompt
 from steermoe.models.llm.prompts import Prompt, about
 from steermoe.models.model import SteerMoE
 from steermoe.training.examples import Example
+from steermoe.training.frames import KeptFrames, encode, hear
 from steermoe.training.recipe import Losses, Stage
 
 
@@ -47,15 +48,19 @@ def count_targets(model: SteerMoE, batch: Sequence[Example], weights: Losses) ->
     return counts
 
 
-def compute_losses(model: SteerMoE, batch: Sequence[Example], stage: Stage) -> dict[str, Tensor]:
+def compute_losses(
+    model: SteerMoE, batch: Sequence[Example], stage: Stage, kept: KeptFrames | None = None
+) -> dict[str, Tensor]:
     """By name, each loss that has a weight and a target in `batch`."""
     weights = stage.losses
     terms: dict[str, Tensor | None] = {}
     audio: Sequence[Tensor] = []
-    if weights.hears:
-        encoded = model.encoder.encode([example.samples for example in batch], [example.language for example in batch])
+    if kept:
+        audio = model.projector.project(kept(batch))
+    elif weights.hears:
+        encoded = encode(model, batch)
         terms |= _through_decoder(model, batch, weights, encoded)
-        audio = model.projector(encoded) if weights.through_llm else []
+        audio = model.projector.project(hear(model, batch, encoded)) if weights.through_llm else []
     if weights.ctc:
         terms["ctc"] = _against_embeddings(model, batch, audio)
     if weights.embedding:

@@ -11,6 +11,7 @@ import torch
 
 from steermoe.models.model import SteerMoE
 from steermoe.training.examples import Example
+from steermoe.training.frames import encode
 
 RIDGE = 0.01  # of a feature's mean square
 
@@ -22,7 +23,7 @@ def fit_projection(model: SteerMoE, batches: Iterable[Sequence[Example]], token_
     llm, embeddings = model.llm, model.llm.embeddings
     frames, wanted = [], []
     for batch in filter(None, batches):
-        pooled = model.projector.pooled(model.encoder.encode([e.samples for e in batch], [e.language for e in batch]))
+        pooled = [heard.frames for heard in model.projector.hear(encode(model, batch))]
         for example, clip in zip(batch, pooled, strict=True):
             said = llm.chat.target(" " + (example.asked.answer if example.asked else example.text))[:-1]
             frames.append(clip.cpu())

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from steermoe.models.config import Architecture, Evidence, Settings, Skill, later_key
+from steermoe.options import Decode
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
@@ -65,8 +66,12 @@ class Losses(Settings):
         return bool(self.llm or self.ctc or self.embedding or self.answer or self.distill)
 
     @property
+    def through_decoder(self) -> bool:
+        return bool(self.head or self.window or self.features or self.language)
+
+    @property
     def hears(self) -> bool:
-        return self.through_llm or bool(self.head or self.window or self.features or self.language)
+        return self.through_llm or self.through_decoder
 
     @property
     def skills(self) -> set[Skill]:
@@ -86,6 +91,7 @@ class Rates(Settings):
     router: Weight = 1e-3
     projection: Weight = 1e-4
     reduction: Weight | None = None  # a factored projection's first factor; by default as the projection
+    cue: Weight | None = later_key(None)  # by default as the projection
     lora: Weight = 1e-4
     llm_lora: Weight = 1e-4
     context: Weight | None = None  # the context encoder and the cross-attention; by default a third of the projection's
@@ -112,6 +118,8 @@ class Stage(Settings):
     augment: Augment | None = None  # in place of the recipe's
     context: Neighbours | None = None
     probe: int = Field(default=0, ge=0)  # batches to fit the projection on first; see training/probe.py
+    regress: int = later_key(0, ge=0)  # the same for transcription; see training/regression.py
+    keep_frames: bool = later_key(False)  # a frozen encoder hears each clip once, with the same changes for all epochs
     warmup: Share = 0.05
     weight_decay: Weight = 0.01
     clip: float = Field(default=1.0, gt=0)
@@ -120,7 +128,7 @@ class Stage(Settings):
 
     def rate(self, group: str) -> float:
         """The peak rate of a group of the aligner; 0 if it is frozen, or if no loss reaches it."""
-        if group in ("projection", "reduction") and not self.losses.through_llm:
+        if group in ("projection", "reduction", "cue") and not self.losses.through_llm:
             return 0.0
         if group in ("vectors", "scales", "router", "lora") and not self.losses.hears:
             return 0.0
@@ -132,8 +140,14 @@ class Stage(Settings):
             return 0.0
         rate: float | None = getattr(self.lr, group)
         context = self.lr.projection / 3 if self.lr.context is None else self.lr.context
-        defaults = {"scales": self.lr.vectors, "reduction": self.lr.projection, "context": context, "gates": context}
-        return defaults[group] if rate is None else rate
+        defaults = {"scales": self.lr.vectors, "context": context, "gates": context}
+        return defaults.get(group, self.lr.projection) if rate is None else rate
+
+    @property
+    def needs_own_frames(self) -> bool:
+        """Whether it trains audio tokens in a way that those of a cascade, which hold words already, do not allow."""
+        losses = self.losses
+        return bool(self.probe or self.regress or losses.ctc or losses.embedding or losses.answer or losses.distill)
 
     @property
     def attends(self) -> bool:
@@ -178,6 +192,7 @@ class Recipe(Settings):
     language_probe: int = Field(default=0, ge=0)  # clips of each language to fit it on; see training/languages.py
     fit_keywords: bool = later_key(False)  # their weight too, which takes another search of the validation clips
     fallback_recipe: str | None = later_key(None)  # used instead, if most rows are in languages that the encoder lacks
+    decode: Decode | None = later_key(None)  # the model's default; without it, validation chooses
     token_scale: float = Field(default=1.0, gt=0)  # of a new projection's audio tokens, in embeddings
     never_worse: bool = False  # than the start, on the validation clips; else the start is handed back
     seed: int = Field(default=0, ge=0)
@@ -194,7 +209,18 @@ class Recipe(Settings):
                 raise ValueError(f"stages.{name}.losses.distill needs data.questions")
             if stage.probe and not (self.model.rank and stage.losses.through_llm):
                 raise ValueError(f"stages.{name}.probe needs model.rank and a loss through the LLM")
-            projects = stage.rate("projection") or (self.model.rank and stage.rate("reduction"))
+            if stage.regress and not stage.losses.through_llm:
+                raise ValueError(f"stages.{name}.regress needs a loss through the LLM")
+            if stage.keep_frames and (
+                stage.moves_encoder(self.model) or stage.losses.through_decoder or not stage.losses.through_llm
+            ):
+                raise ValueError(f"stages.{name}.keep_frames needs a frozen encoder, and losses through the LLM alone")
+            if stage.needs_own_frames and self.model.is_cascade:
+                raise ValueError(
+                    f"stages.{name}: aligned audio tokens train with the loss llm alone, from no closed form"
+                )
+            cues = self.model.is_cascade and stage.rate("cue")
+            projects = cues or stage.rate("projection") or (self.model.rank and stage.rate("reduction"))
             in_llm = stage.rate("context") or stage.rate("gates") or (self.model.llm_lora and stage.rate("llm_lora"))
             if not stage.moves_encoder(self.model) and not projects and not in_llm:
                 raise ValueError(f"stages.{name} has no weights to train: its losses reach none with a rate")

@@ -10,8 +10,9 @@ import yaml
 
 from steermoe.errors import SteerMoEError, naming
 from steermoe.manifest import StrPath
+from steermoe.models.config import Settings
 from steermoe.store import find_model
-from steermoe.training.recipe import Recipe
+from steermoe.training.recipe import Recipe, Stage
 
 SHIPPED = Path(str(files("steermoe") / "recipes"))
 
@@ -34,14 +35,23 @@ def read_recipe(name: StrPath, overrides: Sequence[str] = (), data: dict[str, An
         if "start" not in tree and "encoder" not in given:
             tree["start"] = default_start
         if isinstance(tree.get("start"), str):
-            tree["model"] = _inherited(tree["start"]) | given
+            tree["model"] = _inherited(tree["start"], tree.get("stages")) | given
         return Recipe.model_validate(tree)
 
 
-def _inherited(start: str) -> dict[str, Any]:
-    """A stock model has no aligner, so it gives a recipe nothing but the encoder."""
+def _inherited(start: str, stages: Any) -> dict[str, Any]:
+    """A stock model gives a recipe nothing but the encoder. Aligned tokens are passed on only if the stages allow."""
     config, weights = find_model(start)
-    return config.architecture.model_dump() if weights else {"encoder": start}
+    if not weights:
+        return {"encoder": start}
+    anew = config.architecture.is_cascade and any(
+        stage.needs_own_frames for stage in _Stages(stages=stages).stages.values()
+    )
+    return config.architecture.model_dump(exclude={"audio_tokens"} if anew else None)
+
+
+class _Stages(Settings):
+    stages: dict[str, Stage]
 
 
 def _locate(name: StrPath, beside: Path | None) -> Path:

@@ -109,7 +109,7 @@ def train(
         _check_targets(settings, clips)
         clips += cut_phrases(model, clips, settings, cache)
         with tracking(settings.run.trackers if ranks.is_first else [], work) as report:
-            Trainer(model, settings, clips, held, checkpoint, report).run(state)
+            Trainer(model, settings, clips, held, checkpoint, report, cache.with_name("frames")).run(state)
 
         if settings.language_probe and "draft" in model.config.skills:
             fit_languages(model, [*clips, *foreign], [*held, *dev], settings)
@@ -198,7 +198,7 @@ def _fit_decoding(
     spoken = [row for row in validation_rows(held) if row.text is not None]
     if recipe.fit_keywords and "draft" in model.config.modes:
         fit_keywords(model, spoken, [clip.text or "" for clip in clips])
-    return choose_defaults(model, spoken) if spoken and recipe.active_stages else {}
+    return choose_defaults(model, spoken, recipe.decode) if spoken else {}
 
 
 def _hear_start(recipe: Recipe, placement: Placement, rows: Sequence[Row]) -> dict[str, str]:
@@ -231,7 +231,7 @@ def _check_targets(recipe: Recipe, clips: Sequence[Clip]) -> None:
 def _fingerprint(model: SteerMoE, recipe: Recipe, clips: Sequence[Clip], held: Sequence[Clip]) -> bytes:
     """Of all that decides the weights. Files may move between a stop and a resume."""
     apart: dict[str, Any] = dict.fromkeys(
-        ["run", "model", "start", "language_probe", "fit_keywords", "fallback_recipe"], True
+        ["run", "model", "start", "language_probe", "fit_keywords", "fallback_recipe", "decode"], True
     )
     settings = recipe.model_dump_json(exclude=apart | {"data": {"train", "valid", "dev"}})
     digest = hashlib.sha256((settings + model.config.architecture.model_dump_json()).encode())

@@ -10,13 +10,16 @@ from steermoe.models.model import SteerMoE
 from steermoe.training.centring import Centring
 from steermoe.training.engines import ENGINES
 from steermoe.training.examples import Example
+from steermoe.training.frames import KeptFrames
 from steermoe.training.losses import compute_losses, count_targets
 from steermoe.training.recipe import Run, Stage
 
 
 class Updater:
-    def __init__(self, model: SteerMoE, stage: Stage, centring: Centring | None, run: Run) -> None:
-        self.model, self.stage, self.passes = model, stage, run.accumulate
+    def __init__(
+        self, model: SteerMoE, stage: Stage, centring: Centring | None, run: Run, kept: KeptFrames | None = None
+    ) -> None:
+        self.model, self.stage, self.passes, self.kept = model, stage, run.accumulate, kept
         self.centring = centring if stage.rate("router") else None
         self.weights = {name: weight for name, weight in stage.losses if weight}
         groups = []
@@ -75,7 +78,7 @@ class Updater:
         return torch.zeros(len(self.weights), device=self.model.placement.device)
 
     def _losses(self, batch: Sequence[Example]) -> Tensor:
-        losses = compute_losses(self.model, batch, self.stage)
+        losses = compute_losses(self.model, batch, self.stage, self.kept)
         return torch.stack([losses.get(name, zero) for name, zero in zip(self.weights, self._zeros(), strict=True)])
 
     def _counts(self, batch: Sequence[Example]) -> Tensor:

@@ -33,6 +33,7 @@ class Decoder(ABC):
 
     languages: tuple[str, ...] = ("en",)  # that it can write
     scores_languages = False  # whether it has `language_logprobs`
+    has_blanks = False  # and `spikes`
 
     def __init__(self, model: Any, base: Base) -> None:
         """`model` is the base model as transformers loads it, and `base` says where its other files are."""
@@ -74,6 +75,14 @@ class Decoder(ABC):
     def language_logprobs(self, encoded: Encoded, stretches: Tensor) -> Tensor | None:
         """(clips, stretches, languages) from masks (clips, stretches, frames); None if it cannot tell languages."""
         return None
+
+    def spikes(self, encoded: Encoded) -> list[list[tuple[int, str]]]:
+        """For each clip, the frames at which greedy search writes something other than a blank, and what it writes."""
+        raise NotImplementedError
+
+    def piece(self, token: int) -> str:
+        """With the space before it, if it opens a word."""
+        return self.tokenizer.convert_ids_to_tokens(token).replace("▁", " ")
 
     def tokenize(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False)

@@ -60,6 +60,8 @@ def ctc_costs(logprobs: Tensor, frames: Sequence[int], targets: Sequence[Sequenc
 
 
 class CTCDecoder(Decoder):
+    has_blanks = True
+
     def __init__(self, model: Any, base: Base) -> None:
         super().__init__(model, base)
         self.blank: int = model.config.pad_token_id
@@ -88,6 +90,20 @@ class CTCDecoder(Decoder):
                 for tokens, logprob in prefix_search(logprobs[:frames].detach(), self.blank, beam, bias)
             ]
             for logprobs, frames, bias in clips
+        ]
+
+    def spikes(self, encoded: Encoded) -> list[list[tuple[int, str]]]:
+        paths = (
+            row[:frames]
+            for row, frames in zip(self._logprobs(encoded).argmax(-1).tolist(), encoded.frames, strict=True)
+        )
+        return [
+            [
+                (frame, self.piece(now))
+                for frame, (last, now) in enumerate(pairwise([self.blank, *path]))
+                if now not in (last, self.blank)
+            ]
+            for path in paths
         ]
 
     def score(self, encoded: Encoded, texts: Sequence[str], languages: Sequence[str | None]) -> Tensor:

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from steermoe.models.config import Base
 from steermoe.models.decoders.base import Alignment, Decoder, word_tokens
 from steermoe.models.decoders.lattice import Posteriors, forward_backward
-from steermoe.models.decoders.transducer_search import TransducerSearch, joint
+from steermoe.models.decoders.transducer_search import Path, TransducerSearch, joint
 from steermoe.models.encoders.base import Encoded, length_mask
 from steermoe.models.prefix_tree import UNBIASED, Match
 from steermoe.models.search import Hypothesis
@@ -32,6 +32,8 @@ _PLAIN_SIGNS = str.maketrans("’‘;–—", "'',  ")
 
 
 class TransducerDecoder(Decoder):
+    has_blanks = True
+
     def __init__(self, model: Any, base: Base) -> None:
         super().__init__(model, base)
         model.decoder.float()  # the prediction network is small, and not every device has an LSTM in half precision
@@ -67,14 +69,24 @@ class TransducerDecoder(Decoder):
     def search(
         self, encoded: Encoded, languages: Sequence[str | None], beam: int, biases: Sequence[Match] | None = None
     ) -> list[list[Hypothesis]]:
-        projected = self.model.encoder_projector(encoded.hidden)
-        barred = torch.stack([*map(self._barred, languages)]).to(projected.device)
-        search = TransducerSearch(self.model, beam)
-        found = search(projected, encoded.frames, barred, biases or [UNBIASED] * len(languages))
+        found = self._paths(encoded, languages, beam, biases)
         return [
             [Hypothesis(self.spell(p.tokens, language), p.logprob, len(p.tokens) + 1, per_token=False) for p in paths]
             for paths, language in zip(found, languages, strict=True)
         ]
+
+    def spikes(self, encoded: Encoded) -> list[list[tuple[int, str]]]:
+        found = self._paths(encoded, [None] * len(encoded.frames), 1)
+        return [list(zip(best.starts, map(self.piece, best.tokens), strict=True)) for best, *_ in found]
+
+    def _paths(
+        self, encoded: Encoded, languages: Sequence[str | None], beam: int, biases: Sequence[Match] | None = None
+    ) -> list[list[Path]]:
+        projected = self.model.encoder_projector(encoded.hidden)
+        barred = torch.stack([*map(self._barred, languages)]).to(projected.device)
+        return TransducerSearch(self.model, beam)(
+            projected, encoded.frames, barred, biases or [UNBIASED] * len(languages)
+        )
 
     def _predictions(self, texts: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
         """After each number of a text's tokens: the prediction network's output, and the token that comes next."""

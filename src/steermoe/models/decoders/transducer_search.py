@@ -25,6 +25,7 @@ class Path:
     unread: int | None  # a last token that `state` does not include yet
     frame: int = 0
     stalled: int = 0  # tokens that it has written at this frame
+    starts: tuple[int, ...] = ()  # the frame at which it wrote each token
 
 
 class TransducerSearch:
@@ -81,12 +82,25 @@ class TransducerSearch:
             for token, logprob in row.items():
                 total, match = path.logprob + logprob, path.match.then(token)
                 if token == self.blank:
-                    longer.append(Path(path.tokens, total, path.match, path.state, None, path.frame + max(1, move)))
+                    longer.append(
+                        Path(
+                            path.tokens, total, path.match, path.state, None, path.frame + max(1, move), 0, path.starts
+                        )
+                    )
                 elif logprob + max(0.0, match.bonus - path.match.bonus) >= least:
                     step = move or int(path.stalled + 1 >= config.max_symbols_per_step)
                     stalled = 0 if step else path.stalled + 1
                     longer.append(
-                        Path((*path.tokens, token), total, match, path.state, token, path.frame + step, stalled)
+                        Path(
+                            (*path.tokens, token),
+                            total,
+                            match,
+                            path.state,
+                            token,
+                            path.frame + step,
+                            stalled,
+                            (*path.starts, path.frame),
+                        )
                     )
             yield longer
 

@@ -10,6 +10,7 @@ from steermoe.models.config import Architecture, Base
 from steermoe.models.hub import frozen, pretrained
 from steermoe.models.llm.causal import LLM
 from steermoe.models.llm.cross_attention import CrossAttention
+from steermoe.models.llm.prompts import Chat
 from steermoe.runtime.int8 import quantize
 from steermoe.runtime.placement import Placement
 
@@ -28,6 +29,15 @@ class LLMLoader:
     @cached_property
     def width(self) -> int:
         return pretrained(AutoConfig, self._base).get_text_config().hidden_size
+
+    @cached_property
+    def chat(self) -> Chat:
+        return Chat(pretrained(AutoTokenizer, self._base))
+
+    @property
+    def loaded(self) -> LLM:
+        """For its embeddings, which both share: whichever is in memory."""
+        return self.exact if "exact" in vars(self) else self.fast
 
     @cached_property
     def exact(self) -> LLM:
@@ -54,4 +64,4 @@ class LLMLoader:
 
     def _load(self) -> LLM:
         model = frozen(AutoModelForCausalLM, self._base, self.placement)
-        return LLM(model, pretrained(AutoTokenizer, self._base), self.attention)
+        return LLM(model, self.chat.tokenizer, self.attention)

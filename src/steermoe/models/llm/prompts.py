@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from jinja2 import TemplateError
@@ -46,6 +47,7 @@ class Chat:
         if not tokenizer.chat_template:
             raise SteerMoEError(f"{tokenizer.name_or_path}: has no chat template; choose an instruct model")
         self.tokenizer = tokenizer
+        self.first_token = cache(lambda piece: (self.tokens(piece) or [self.end])[0])
         self._controls = {id for id, token in tokenizer.added_tokens_decoder.items() if token.content.strip()}
         self._opening, self._closing = self._render("user").split(SLOT)
         self.opening = self._encode((self._opening, False))
@@ -86,6 +88,11 @@ class Chat:
 
     def tokens(self, text: str) -> list[int]:
         return self._encode((text, True))
+
+    def placed_tokens(self, text: str) -> tuple[list[int], list[int]]:
+        """With the character at which each starts."""
+        found = self.tokenizer(text, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True)
+        return found.input_ids, [start for start, _ in found.offset_mapping]
 
     def target(self, text: str) -> list[int]:
         """`text` and exactly one end token."""

@@ -111,12 +111,9 @@ def test_invented_keywords_never_appear(quick):
     assert quick.transcribe(np.zeros(48000), rate=16000, keywords=invented).text == ""
 
 
-UNLIKELY = pytest.mark.xfail(reason="both decoders put this spelling 12 nats behind, which its bonus does not make up")
-
-
 @pytest.mark.parametrize(
     ("name", "spelling"),
-    [("default", "Budget Meeting"), ("whisper", "Mariah"), pytest.param("default", "Marria", marks=UNLIKELY)],
+    [("default", "Budget Meeting"), ("whisper", "Mariah"), ("default", "Marria")],
 )
 def test_a_keyword_is_spelt_as_given(model, name, spelling):
     model = model if name == "default" else steermoe.load(name, dtype="float32")

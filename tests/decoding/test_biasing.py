@@ -104,3 +104,17 @@ def test_a_keyword_keeps_its_script():
 def test_mandarin_is_simplified_unless_asked_and_japanese_is_left_alone():
     assert [in_script("學习", "zh", traditional) for traditional in (False, True)] == ["学习", "學習"]
     assert in_script("學習", "ja", False) == "學習"
+
+
+@pytest.mark.parametrize(
+    ("heard", "keywords", "written"),
+    [
+        ("Ask Maria, or Carl's son.", ("Marria", "Karl"), "Ask Marria, or Karl's son."),
+        ("Ask Maria or Dina.", ("Mary", "Tina"), "Ask Maria or Dina."),
+        ("Ask Carl and Karl.", ("Karl", "Carl"), "Ask Carl and Karl."),
+        ("Night came, a long night.", ("Knight",), "Night came, a long night."),
+    ],
+)
+def test_a_proper_noun_takes_the_spelling_of_a_keyword_that_is_pronounced_alike(encoders, heard, keywords, written):
+    decoder = build(encoders["whisper"], None).decoder
+    assert Phrases(keywords).respelt(decoder, Hypothesis(heard, -1.0, 9)).text == written

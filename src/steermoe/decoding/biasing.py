@@ -23,8 +23,9 @@ from steermoe.text.normalize import is_character, written_words
 
 MOST_PHRASES = 8  # of each kind, that one turn is searched for
 LEAST_LIKENESS = 0.55  # of a keyword to some words of the first pass, in letters and Metaphone code, from 0 to 1
-# Capitalised inside a sentence, or long.
-NAME = regex.compile(r"(?<=[\p{Ll},] |\b(?:Mrs?|Dr|St)\. )\p{Lu}\p{L}{3,}|\p{Cased}{7,}")
+_IN_SENTENCE = r"(?<=[\p{Ll},] |\b(?:Mrs?|Dr|St)\. )"
+PROPER_NOUN = regex.compile(_IN_SENTENCE + r"\p{Lu}\p{Ll}{2,}\b")
+NAME = regex.compile(_IN_SENTENCE + r"\p{Lu}\p{L}{3,}|\p{Cased}{7,}")  # capitalised inside a sentence, or long
 _LETTER = r"[\p{Cased}\p{N}]"
 
 
@@ -53,11 +54,16 @@ class Phrases:
         )
 
     def respelt(self, vocabulary: Vocabulary, hypothesis: Hypothesis) -> Hypothesis:
-        """With each keyword as the user gave it, where the vocabulary lacks its capitals or signs.
+        """With each keyword as the user gave it, where the difference is one that no audio can settle.
 
-        Not where the vocabulary lacks its letters or digits too, or makes it an everyday word of one token.
+        That is a proper noun with the same pronunciation; and capitals or signs that the vocabulary lacks, unless it
+        lacks the letters too, or makes the keyword an everyday word of one token.
         """
-        text = hypothesis.text
+        given = {_pronunciation(word): word for word in self.keywords if word.isalpha() and word.istitle()}
+        text = PROPER_NOUN.sub(
+            lambda noun: noun[0] if noun[0] in self.keywords else given.get(_pronunciation(noun[0]), noun[0]),
+            hypothesis.text,
+        )
         for keyword in self.keywords:
             spelt = vocabulary.spell(tokens := vocabulary.tokenize(keyword))
             if len(tokens) > 1 and _sound(spelt)[0] == _sound(keyword)[0] != "" and keyword not in text:
@@ -100,6 +106,12 @@ def _sound(text: str) -> tuple[str, str]:
     """Its Latin letters, so that Chinese homophones meet, and its Metaphone code, so that Kathryn meets Catherine."""
     letters = regex.sub(r"[^a-z0-9]", "", anyascii(text).lower())
     return letters, metaphone(letters)
+
+
+def _pronunciation(word: str) -> tuple[str, str]:
+    """Its Metaphone code, with the vowels and the voiced stops, which that code does not tell apart."""
+    letters, code = _sound(word)
+    return code, regex.sub("[^aeioudg]", "", letters.replace("y", "i"))
 
 
 def _runs(text: str, most: int) -> list[str]:

@@ -15,7 +15,7 @@ from steermoe.files import write_atomically
 from steermoe.manifest import StrPath
 from steermoe.migrations import current_config, identifier_from_probe, split_probe
 from steermoe.models.config import FORMAT, Architecture, Base, ModelConfig
-from steermoe.models.hub import cached, check_finite, hub_file
+from steermoe.models.hub import cached, check_finite, hub_file, is_firered
 from steermoe.models.model import SteerMoE
 from steermoe.runtime.placement import Placement
 
@@ -37,7 +37,7 @@ def find_model(name: StrPath) -> tuple[ModelConfig, Path | None]:
         if _read_config(folder / CONFIG).languages and not split_probe(read_tensors(folder / WEIGHTS))[1]:
             hub_file(base, LANGUAGES)
     elif not (folder / CONFIG).exists():
-        if not (folder / "config.json").exists():
+        if not (folder / "config.json").exists() and not is_firered(folder):
             raise SteerMoEError(f"{name}: not a model folder, as it has no {CONFIG}")
         return stock_config(Base(id=str(name))), None
     return _read_config(folder / CONFIG), folder / WEIGHTS

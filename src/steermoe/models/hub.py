@@ -1,7 +1,10 @@
 """Fetching the frozen base models."""
 
 import hashlib
+import re
 import threading
+import zipfile
+from argparse import Namespace
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +21,17 @@ from steermoe.models.config import Base
 from steermoe.runtime.placement import Placement
 
 SAMPLES, SAMPLE_BYTES = 64, 4096  # of each weights file in a folder: reading 15 GB whole would slow every start
-_LOADING = threading.Lock()  # while transformers loads a model, it changes settings of the whole process
+FIRERED, CHECKPOINT, CMVN = "fireredasr", "model.pth.tar", "cmvn.ark"  # a model type, and the files of its folder
+_LOADING = threading.Lock()  # loading a model changes settings of the whole process while it lasts
+
+
+def is_firered(folder: Path) -> bool:
+    """One of its files is enough, so that an error can name the other."""
+    return not (folder / "config.json").exists() and any((folder / name).exists() for name in (CHECKPOINT, CMVN))
+
+
+def model_type(base: Base) -> str:
+    return FIRERED if is_firered(Path(base.id)) else pretrained(AutoConfig, base).model_type
 
 
 def pinned(base: Base) -> Base:
@@ -30,12 +43,20 @@ def pinned(base: Base) -> Base:
 
 def _digest(folder: Path) -> str:
     digest = hashlib.sha256()
-    for path in sorted(folder.glob("*.safetensors")):
+    for path in [folder / CHECKPOINT, folder / CMVN] if is_firered(folder) else sorted(folder.glob("*.safetensors")):
         with naming(path), path.open("rb") as file:
             for sample in range(SAMPLES):
                 file.seek(path.stat().st_size * sample // SAMPLES)
                 digest.update(file.read(SAMPLE_BYTES))
     return digest.hexdigest()[:16]
+
+
+def check_unchanged(base: Base) -> None:
+    if base.revision and Path(base.id).is_dir() and base.revision != _digest(Path(base.id)):
+        raise SteerMoEError(
+            f"{base.id}: holds other weights than the aligner was trained for; "
+            "if they were only saved again, set their `revision` to null in steermoe.json"
+        )
 
 
 def hub_file(base: Base, name: str) -> Path:
@@ -66,6 +87,26 @@ def pretrained(loader: Any, base: Base, **options: Any) -> Any:
             raise SteerMoEError(f"{base.id}: {first_line(error)}") from error
 
 
+def read_checkpoint(path: Path) -> Any:
+    """A file of `torch.save`, with its tensors mapped and not yet read where its format allows that.
+
+    torch's restricted reader builds tensors and plain data, and here also a `Namespace`, which only holds attributes.
+    It stops at any other name in the file, before importing or calling it.
+    """
+    allowed = torch.serialization.safe_globals  # on leaving, it would also withdraw what the caller had allowed
+    with naming(path), _LOADING, allowed([] if Namespace in torch.serialization.get_safe_globals() else [Namespace]):
+        try:
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        except (FileNotFoundError, PermissionError):
+            raise
+        except Exception as error:  # a damaged pickle fails in many ways
+            if name := re.search(r"GLOBAL (\S+)", str(error)):
+                raise SteerMoEError(
+                    f"{path}: refused, as loading it would run {name[1]}; use the file that its authors published"
+                ) from None  # torch's own message suggests loading it unchecked
+            raise SteerMoEError(f"{path}: damaged, or not a PyTorch checkpoint; download it again") from error
+
+
 def check_finite(tensors: Mapping[str, torch.Tensor], source: object) -> None:
     for name, tensor in tensors.items():
         if tensor.is_floating_point() and tensor.numel() and not all(map(torch.isfinite, tensor.aminmax())):
@@ -75,11 +116,7 @@ def check_finite(tensors: Mapping[str, torch.Tensor], source: object) -> None:
 @torch.inference_mode(False)  # gradients must be able to pass through, wherever it is first needed
 def frozen(loader: Any, base: Base, placement: Placement, as_stored: bool = False) -> Any:
     """Load weights that never train, in the placement's precision or `as_stored`. Nothing is unpickled."""
-    if base.revision and Path(base.id).is_dir() and base.revision != _digest(Path(base.id)):
-        raise SteerMoEError(
-            f"{base.id}: holds other weights than the aligner was trained for; "
-            "if they were only saved again, set their `revision` to null in steermoe.json"
-        )
+    check_unchanged(base)
     if placement.device.type == "meta":  # the shapes alone, which a dry run gets without downloading weights
         with placement.device:
             model = loader.from_config(pretrained(AutoConfig, base), dtype=placement.dtype)

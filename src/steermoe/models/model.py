@@ -9,7 +9,6 @@ from pkgutil import resolve_name
 
 import torch
 from torch.utils.checkpoint import checkpoint
-from transformers import AutoConfig
 
 from steermoe.errors import SteerMoEError
 from steermoe.models.aligner import Aligner, LanguageSteering, Steering, projection
@@ -17,7 +16,7 @@ from steermoe.models.config import ModelConfig
 from steermoe.models.decoders import DECODERS
 from steermoe.models.decoders.base import Decoder
 from steermoe.models.encoders import ENCODERS
-from steermoe.models.hub import pretrained
+from steermoe.models.hub import model_type
 from steermoe.models.language_id import OTHER, LanguageIdentifier
 from steermoe.models.llm.causal import LLM
 from steermoe.models.llm.cross_attention import CrossAttention
@@ -39,7 +38,7 @@ class SteerMoE:
         # Threads take turns, a batch at a time: a pass puts hooks on the LLM, and parts are loaded on first use.
         self.lock = threading.RLock()
         shape = config.architecture
-        kind = pretrained(AutoConfig, shape.encoder).model_type
+        kind = model_type(shape.encoder)
         if kind not in ENCODERS:
             raise SteerMoEError(f"{shape.encoder.id}: a {kind} model; encoders can be {', '.join(ENCODERS)}")
         base = ENCODERS[kind](shape.encoder, placement)

@@ -47,7 +47,7 @@ def length_mask(lengths: Sequence[int], padded: Tensor) -> Tensor:
 class Encoder(Protocol):
     """A frozen speech encoder whose layers can be steered."""
 
-    model: Any  # of transformers, with its decoder if it has one
+    model: Any  # a module that knows its `device`, with its decoder if it has one
     blocks: nn.ModuleList  # the layers
     width: int
     frame_rate: float  # frames a second

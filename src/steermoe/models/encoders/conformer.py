@@ -27,12 +27,6 @@ class Conformer:
     cpu_batch = 32.0
     takes_int8 = False
 
-    def __init__(self, loader: Any, base: Base, placement: Placement) -> None:
-        self.model = frozen(loader, base, placement)
-        self.blocks = self.model.encoder.layers
-        self.width: int = self.model.encoder.config.hidden_size
-        self._extractor = pretrained(AutoFeatureExtractor, base)
-
     def _padded(self, clip: Waveform, tail: float) -> Waveform:
         silence = max(int(min(tail * SAMPLE_RATE, self.window * SAMPLE_RATE - len(clip))), SHORTEST - len(clip))
         return np.pad(clip, (0, silence))
@@ -42,7 +36,15 @@ class Conformer:
         return hidden
 
 
-class Parakeet(Conformer):
+class TransformersConformer(Conformer):
+    def __init__(self, loader: Any, base: Base, placement: Placement) -> None:
+        self.model = frozen(loader, base, placement)
+        self.blocks = self.model.encoder.layers
+        self.width: int = self.model.encoder.config.hidden_size
+        self._extractor = pretrained(AutoFeatureExtractor, base)
+
+
+class Parakeet(TransformersConformer):
     """NVIDIA's FastConformer. `loader` is the transformers class that loads it with its decoder."""
 
     def __init__(self, loader: Any, base: Base, placement: Placement) -> None:
@@ -93,7 +95,7 @@ class Parakeet(Conformer):
         return Encoded(hidden, encoded.frames, encoded.seconds)
 
 
-class W2vBert(Conformer):
+class W2vBert(TransformersConformer):
     """Multilingual and self-supervised: it has no decoder, so only the LLM can read it."""
 
     frame_rate = 50.0

@@ -2,7 +2,7 @@ import pytest
 import torch
 from tiny import build, sound
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoFeatureExtractor
+from transformers import AutoFeatureExtractor, ParakeetForTDT
 from transformers.loss.loss_tdt import tdt_loss
 
 from steermoe.models.decoders import transducer
@@ -44,11 +44,8 @@ def test_the_log_probability_and_its_gradient_are_those_of_transformers(core, te
 
 
 def test_greedy_search_is_that_of_transformers(core, encoders):
-    model, blank, extractor = (
-        core.decoder.model,
-        core.decoder.blank,
-        AutoFeatureExtractor.from_pretrained(encoders["tdt"]),
-    )
+    model, blank = ParakeetForTDT.from_pretrained(encoders["tdt"]), core.decoder.blank
+    extractor = AutoFeatureExtractor.from_pretrained(encoders["tdt"])
     durations = list(range(blank + 1, blank + 1 + len(core.decoder.durations)))
     steps = []
     for seed in range(4):

@@ -1,5 +1,6 @@
 import pytest
 import torch
+import transformers
 from tiny import build, sound
 
 import steermoe
@@ -37,3 +38,12 @@ def test_a_plain_parakeet_transcribes_and_a_plain_w2v_bert_cannot(encoders):
     assert steermoe.load(encoders["parakeet"]).transcribe(sound(1), rate=16000).language == "en"
     with pytest.raises(steermoe.SteerMoEError, match="has no decoder"):
         steermoe.load(encoders["w2v-bert"]).transcribe(sound(1), rate=16000)
+
+
+def test_parakeets_packed_layers_give_what_transformers_own_do(encoders):
+    ours = build(encoders["tdt"], None).encoder
+    theirs = transformers.ParakeetForTDT.from_pretrained(encoders["tdt"]).encoder
+    clips = [sound(0.1), sound(2.3, 1), sound(1, 2)]
+    for clip, found in zip(clips, ours.encode_stock(clips).split(), strict=True):
+        wanted = theirs(ours.base.log_mel([clip])[0]).last_hidden_state
+        torch.testing.assert_close(found.hidden, wanted, atol=1e-3, rtol=0)

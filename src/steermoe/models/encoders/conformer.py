@@ -1,6 +1,7 @@
 """Conformer encoders, which take a clip of any length as it is."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from transformers.masking_utils import create_bidirectional_mask
 from steermoe.audio.reading import SAMPLE_RATE, Waveform
 from steermoe.models.config import Base
 from steermoe.models.encoders.base import Encoded, Steer, length_mask, run_layers
+from steermoe.models.encoders.fastconformer import Packing, run_layer
 from steermoe.models.hub import frozen, pretrained
 from steermoe.runtime.placement import Placement
 
@@ -47,8 +49,12 @@ class TransformersConformer(Conformer):
 class Parakeet(TransformersConformer):
     """NVIDIA's FastConformer. `loader` is the transformers class that loads it with its decoder."""
 
+    cpu_batch = 64.0
+
     def __init__(self, loader: Any, base: Base, placement: Placement) -> None:
         super().__init__(loader, base, placement)
+        for layer in self.blocks:
+            layer.forward = partial(run_layer, layer)
         self._stride: int = self.model.encoder.config.subsampling_factor
         self.frame_rate: float = SAMPLE_RATE / self._extractor.hop_length / self._stride
 
@@ -86,12 +92,8 @@ class Parakeet(TransformersConformer):
         return Encoded(hidden, frames, [len(clip) / SAMPLE_RATE for clip in clips])
 
     def run(self, encoded: Encoded, layers: range, steer: Steer | None) -> Encoded:
-        real = encoded.mask
-        inputs = {
-            "attention_mask": (real[:, None] & real[:, :, None])[:, None],
-            "position_embeddings": self.model.encoder.encode_positions(encoded.hidden),
-        }
-        hidden = run_layers(self.blocks, layers, steer, encoded.hidden, **inputs)
+        packing, (positions,) = Packing.of(encoded.mask), self.model.encoder.encode_positions(encoded.hidden[:1])
+        hidden = run_layers(self.blocks, layers, steer, encoded.hidden, packing=packing, positions=positions)
         return Encoded(hidden, encoded.frames, encoded.seconds)
 
 

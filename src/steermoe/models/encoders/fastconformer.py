@@ -1,0 +1,66 @@
+"""A layer of Parakeet's encoder, with transformers' weights and results but without its work on padding.
+
+The linear layers, which are nearly all of the arithmetic, get a batch's real frames as one matrix. Only attention and
+the depthwise convolution see the clips side by side.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Packing:
+    real: Tensor  # (clips, frames)
+    rows: Tensor  # the places of the real frames among all
+
+    @staticmethod
+    def of(real: Tensor) -> "Packing":
+        return Packing(real, real.flatten().nonzero()[:, 0])
+
+    def pack(self, padded: Tensor) -> Tensor:
+        """(clips, frames, width) -> (real frames, width)"""
+        return padded.flatten(0, 1).index_select(0, self.rows)
+
+    def pad(self, packed: Tensor) -> Tensor:
+        """The reverse, with zeros for padding."""
+        padded = packed.new_zeros(self.real.numel(), packed.shape[1])
+        return padded.index_copy_(0, self.rows, packed).unflatten(0, self.real.shape)
+
+
+def run_layer(layer: Any, padded: Tensor, packing: Packing, positions: Tensor) -> Tensor:
+    """`positions`, (2 * frames - 1, width), embeds each distance from a key to a query, the greatest first."""
+    hidden = packing.pack(padded)
+    hidden = hidden.add(layer.feed_forward1(layer.norm_feed_forward1(hidden)), alpha=0.5)
+    hidden = hidden + _attend(layer.self_attn, layer.norm_self_att(hidden), packing, positions)
+    hidden = hidden + _convolve(layer.conv, layer.norm_conv(hidden), packing)
+    hidden = hidden.add(layer.feed_forward2(layer.norm_feed_forward2(hidden)), alpha=0.5)
+    return packing.pad(layer.norm_out(hidden))
+
+
+def _attend(attention: Any, hidden: Tensor, packing: Packing, positions: Tensor) -> Tensor:
+    def heads(rows: Tensor) -> Tensor:
+        return rows.unflatten(-1, (-1, attention.head_dim)).transpose(-2, -3)
+
+    queries, keys, values = (
+        heads(packing.pad(linear(hidden))) for linear in (attention.q_proj, attention.k_proj, attention.v_proj)
+    )
+    frames, distances = queries.shape[2], heads(attention.relative_k_proj(positions))
+    by_distance = torch.einsum("chqw,hdw->chqd", (queries + attention.bias_v[:, None]) * attention.scaling, distances)
+    # A query's scores for the keys are a window of those, which starts one place earlier for each later query.
+    skewed = F.pad(by_distance.flatten(2)[..., frames - 1 :], (0, 1))[..., : frames * max(2 * frames - 2, 1)]
+    by_key = skewed.unflatten(2, (frames, -1))[..., :frames].masked_fill(~packing.real[:, None, None], -torch.inf)
+    mixed = F.scaled_dot_product_attention(queries + attention.bias_u[:, None], keys, values, by_key)
+    return attention.o_proj(packing.pack(mixed.transpose(1, 2).flatten(2)))
+
+
+def _convolve(module: Any, hidden: Tensor, packing: Packing) -> Tensor:
+    first, depthwise, last = module.pointwise_conv1, module.depthwise_conv, module.pointwise_conv2
+    gated = packing.pad(F.glu(F.linear(hidden, first.weight[..., 0], first.bias)))
+    # As an image one pixel high with its channels last, which is how the frames lie in memory already.
+    image, kernel = gated[:, None].permute(0, 3, 1, 2), depthwise.weight[:, :, None]
+    mixed = F.conv2d(image, kernel, depthwise.bias, padding=(0, module.padding), groups=depthwise.groups)
+    return F.linear(module.activation(module.norm(packing.pack(mixed[:, :, 0].mT))), last.weight[..., 0], last.bias)

@@ -8,7 +8,6 @@ from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import steermoe
-from steermoe import SteerMoEError
 from steermoe.chat import answer
 from steermoe.models.model import SteerMoE
 from steermoe.runtime.int8 import Int8Linear
@@ -84,7 +83,19 @@ def test_a_saved_model_hears_nearly_the_same(whisper, llm, tmp_path, shape):
     assert tuned.transcribe(sound(1), rate=16000, words=True).segments
 
 
-def test_training_never_uses_it(train):
-    assert not choose_placement("cpu", training=True).int8 and not choose_placement("cpu", "float32").int8
-    with pytest.raises(SteerMoEError, match="int8"):
-        train("run", dtype="int8")
+def test_the_gradient_is_close_to_the_layers(linear):
+    inputs, weights = torch.randn(2, 300, 256, requires_grad=True), torch.randn(600) * 1e-9
+    wanted, found = (
+        torch.autograd.grad((layer(inputs).square() * weights).sum(), inputs)[0]
+        for layer in (linear, Int8Linear(linear, torch.float32))
+    )
+    assert error(found, wanted) < 0.04
+
+
+@pytest.mark.parametrize("kind", ["whisper", "transducer"])
+def test_only_parakeet_trains_in_it(kind, llm, request):
+    config = build(request.getfixturevalue(kind), llm).config
+    core = SteerMoE(config, choose_placement("cpu", "int8", training=True), load_model)
+    assert any(isinstance(layer, Int8Linear) for layer in core.encoder.base.model.modules()) == (kind != "whisper")
+    core.decoder.score(core.encoder.encode([sound(1)]), ["to be"], ["en"]).sum().backward()
+    assert core.aligner.steering.vectors.grad.abs().sum() > 0

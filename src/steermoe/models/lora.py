@@ -15,7 +15,7 @@ class LoRA(nn.Module):
         from peft import LoraConfig, inject_adapter_in_model  # seconds to import, and few models need it
 
         super().__init__()
-        linear = [name for name, module in blocks.named_modules() if isinstance(module, nn.Linear)]
+        linear = [name for name, part in blocks.named_modules() if type(part) is nn.Linear and "pointwise" not in name]
         inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=rank, target_modules=linear), blocks)
         self._layers = [blocks.get_submodule(name) for name in linear]
         self.weights = nn.ParameterDict()

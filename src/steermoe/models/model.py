@@ -70,8 +70,8 @@ class SteerMoE:
             aligner.llm_lora = self.llm.lora = LoRA(self.llm.layers, shape.llm_lora)
         if config.kept_tail is not None:
             aligner.kept = copy.deepcopy(aligner.steering)
-        if placement.int8 and base.takes_int8:
-            quantize(base.model, placement.dtype)
+        for part in base.int8_parts if placement.int8 else ():
+            quantize(part, placement.dtype)
         aligner.to(placement.device)
         self.encoder = SteeredEncoder(base, aligner, shape)
         self.projector = Projector(aligner, base, self._decoder, self.llms, shape)

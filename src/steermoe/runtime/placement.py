@@ -17,7 +17,8 @@ class Placement:
     device: torch.device
     dtype: torch.dtype
     ranks: Ranks = field(default_factory=Ranks)
-    int8: bool = False  # for the linear layers of Whisper, and of the LLM when it transcribes; all else is `dtype`
+    int8: bool = False  # for the linear layers of the encoder, and of the LLM when it transcribes; all else is `dtype`
+    training: bool = False
 
     @classmethod
     def without_weights(cls, dtype: torch.dtype = torch.float32) -> Self:
@@ -58,7 +59,7 @@ def choose_placement(
     """
     if dtype not in get_args(Precision):
         raise SteerMoEError(f"dtype {dtype!r}: choose from {', '.join(get_args(Precision))}")
-    if training and dtype in ("float16", "int8"):
+    if training and dtype == "float16":
         raise SteerMoEError(f"gradients vanish in {dtype}: train with --dtype bfloat16 or float32")
     if device == "auto":
         device = str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
@@ -76,7 +77,7 @@ def choose_placement(
         torch.backends.cuda.enable_cudnn_sdp(False)
     if dtype == "int8" and chosen.type != "cpu":
         raise SteerMoEError(f"int8 is for CPUs: on {chosen}, use --dtype auto")
-    int8 = dtype == "int8" or (dtype == "auto" and not training and _has_int8(chosen))
+    int8 = dtype == "int8" or (dtype == "auto" and _has_int8(chosen))
     if dtype in ("auto", "int8"):
         dtype = "bfloat16" if _has_bfloat16(chosen) else "float32"
-    return Placement(chosen, getattr(torch, dtype), ranks, int8)
+    return Placement(chosen, getattr(torch, dtype), ranks, int8, training)

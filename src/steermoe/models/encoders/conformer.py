@@ -1,13 +1,12 @@
 """Conformer encoders, which take a clip of any length as it is."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoFeatureExtractor, AutoModel
 from transformers.masking_utils import create_bidirectional_mask
@@ -15,7 +14,7 @@ from transformers.masking_utils import create_bidirectional_mask
 from steermoe.audio.reading import SAMPLE_RATE, Waveform
 from steermoe.models.config import Base
 from steermoe.models.encoders.base import Encoded, Steer, length_mask, run_layers
-from steermoe.models.encoders.fastconformer import Packing, run_layer
+from steermoe.models.encoders.fastconformer import Packing, subsample, take_over
 from steermoe.models.hub import frozen, pretrained
 from steermoe.runtime.placement import Placement
 
@@ -27,7 +26,7 @@ class Conformer:
     window = 30.0  # attention's memory grows with the square of the length
     stock_tail = 0.0
     cpu_batch = 32.0
-    takes_int8 = False
+    int8_parts: Sequence[nn.Module] = ()
 
     def _padded(self, clip: Waveform, tail: float) -> Waveform:
         silence = max(int(min(tail * SAMPLE_RATE, self.window * SAMPLE_RATE - len(clip))), SHORTEST - len(clip))
@@ -54,7 +53,9 @@ class Parakeet(TransformersConformer):
     def __init__(self, loader: Any, base: Base, placement: Placement) -> None:
         super().__init__(loader, base, placement)
         for layer in self.blocks:
-            layer.forward = partial(run_layer, layer)
+            take_over(layer)
+        self.model.encoder.subsampling.to(memory_format=torch.channels_last)
+        self.int8_parts = [self.model.encoder, *([self.model.joint] if hasattr(self.model, "joint") else [])]
         self._stride: int = self.model.encoder.config.subsampling_factor
         self.frame_rate: float = SAMPLE_RATE / self._extractor.hop_length / self._stride
 
@@ -86,8 +87,8 @@ class Parakeet(TransformersConformer):
 
     def embed(self, clips: Sequence[Waveform], tail: float) -> Encoded:
         features, lengths = self.log_mel([self._padded(clip, tail) for clip in clips])
-        encoder, features = self.model.encoder, features.to(self.model.dtype)
-        hidden = encoder.subsampling(features, length_mask(lengths, features).long()) * encoder.input_scale
+        encoder = self.model.encoder
+        hidden = subsample(encoder.subsampling, features.to(self.model.dtype), lengths) * encoder.input_scale
         frames = [-(-length // self._stride) for length in lengths]
         return Encoded(hidden, frames, [len(clip) / SAMPLE_RATE for clip in clips])
 

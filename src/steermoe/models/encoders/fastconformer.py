@@ -5,11 +5,15 @@ the depthwise convolution see the clips side by side.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from steermoe.models.encoders.base import length_mask
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,29 @@ class Packing:
         """The reverse, with zeros for padding."""
         padded = packed.new_zeros(self.real.numel(), packed.shape[1])
         return padded.index_copy_(0, self.rows, packed).unflatten(0, self.real.shape)
+
+
+def subsample(module: Any, features: Tensor, lengths: list[int]) -> Tensor:
+    """(clips, frames, bins) -> (clips, fewer frames, width). A CPU takes a clip at a time, which stays in its cache."""
+    if not features.is_cpu:
+        return module(features, length_mask(lengths, features).long())
+    clips = []
+    for clip, length in zip(features, lengths, strict=True):
+        image = clip[None, None, :length]
+        for layer in module.layers:
+            image = image.relu_() if isinstance(layer, nn.ReLU) else layer(image)
+        clips.append(image[0].transpose(0, 1).flatten(1))
+    return pad_sequence([*module.linear(torch.cat(clips)).split([*map(len, clips)])], batch_first=True)
+
+
+def take_over(layer: Any) -> None:
+    """Make one of transformers' layers run as `run_layer`, with its pointwise convolutions as linear layers."""
+    for name in ("pointwise_conv1", "pointwise_conv2"):
+        convolution = getattr(layer.conv, name)
+        linear = nn.Linear(convolution.in_channels, convolution.out_channels, device="meta")
+        linear.weight, linear.bias = nn.Parameter(convolution.weight[..., 0], requires_grad=False), convolution.bias
+        setattr(layer.conv, name, linear)
+    layer.forward = partial(run_layer, layer)
 
 
 def run_layer(layer: Any, padded: Tensor, packing: Packing, positions: Tensor) -> Tensor:
@@ -58,9 +85,8 @@ def _attend(attention: Any, hidden: Tensor, packing: Packing, positions: Tensor)
 
 
 def _convolve(module: Any, hidden: Tensor, packing: Packing) -> Tensor:
-    first, depthwise, last = module.pointwise_conv1, module.depthwise_conv, module.pointwise_conv2
-    gated = packing.pad(F.glu(F.linear(hidden, first.weight[..., 0], first.bias)))
+    gated, depthwise = packing.pad(F.glu(module.pointwise_conv1(hidden))), module.depthwise_conv
     # As an image one pixel high with its channels last, which is how the frames lie in memory already.
     image, kernel = gated[:, None].permute(0, 3, 1, 2), depthwise.weight[:, :, None]
     mixed = F.conv2d(image, kernel, depthwise.bias, padding=(0, module.padding), groups=depthwise.groups)
-    return F.linear(module.activation(module.norm(packing.pack(mixed[:, :, 0].mT))), last.weight[..., 0], last.bias)
+    return module.pointwise_conv2(module.activation(module.norm(packing.pack(mixed[:, :, 0].mT))))

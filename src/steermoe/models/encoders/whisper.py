@@ -36,10 +36,11 @@ AttentionInterface.register("steermoe", _attention)
 
 class WhisperEncoder:
     cpu_batch = 0.0  # one clip at a time
-    takes_int8 = True
 
     def __init__(self, base: Base, placement: Placement) -> None:
-        self.model = frozen(AutoModelForSpeechSeq2Seq, base, placement, as_stored=placement.int8)
+        int8 = placement.int8 and not placement.training
+        self.model = frozen(AutoModelForSpeechSeq2Seq, base, placement, as_stored=int8)
+        self.int8_parts: Sequence[torch.nn.Module] = [self.model] if int8 else []
         config = self.model.config
         self.width: int = config.d_model
         self.blocks = self.model.model.encoder.layers

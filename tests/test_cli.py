@@ -3,6 +3,7 @@ import logging
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from tiny import Killed, encode, kill_at, mux, sound, write_lines
@@ -189,11 +190,12 @@ def test_no_recording_gets_anothers_turns_and_a_bad_manifest_stops_nothing(call,
 
 def test_a_folder_gives_every_recording_and_names_what_it_passes_over(call, folder, tmp_path):
     (tmp_path / "in").mkdir()
-    names = ["a.avi", "b.M4B", "c.ts", "d.mpga", "e.xyz", f"{'é' * 122}.wav"]
+    endings = ["avi", "m4v", "M4B", "3gp", "ts", "wmv", "mpg", "flv", "mpga", "xyz"]
+    names = [*(f"{ending}.{ending}" for ending in endings), f"{'é' * 122}.wav"]
     for name in names:
         (tmp_path / "in" / name).write_bytes(encode(sound(0.3)))
     status, _, err = call("transcribe", "in", "--model", folder, "--output-dir", "out", "--format", "jsonl")
-    assert (status, len([*(tmp_path / "out").glob("*.jsonl")])) == (0, 5) and ".xyz (1)" in err
+    assert (status, len([*(tmp_path / "out").glob("*.jsonl")])) == (0, 10) and ".xyz (1)" in err
 
 
 def test_other_tracks_are_mentioned_and_can_be_chosen(call, folder, tmp_path):
@@ -215,10 +217,20 @@ def test_a_damaged_file_is_never_counted_as_done(call, folder, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
-@pytest.mark.parametrize(("limit", "cause"), [("true", "No space left"), ("ulimit -n 5", "Too many open files")])
-def test_a_full_output_or_too_few_handles_is_one_line(tmp_path, limit, cause):
+def test_a_full_output_is_one_line(tmp_path):
     rows = write_lines(tmp_path / "a.jsonl", [{"utt_id": "a", "text": "a"}])
-    command = f'{limit}; exec "$0" -m steermoe score "$1" "$1" > /dev/full'
-    done = subprocess.run(["bash", "-c", command, sys.executable, rows], capture_output=True, text=True, check=False)
-    assert done.returncode == 1 and len(done.stderr.splitlines()) == 1
-    assert cause in done.stderr or "No space left" in done.stderr
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "steermoe", "score", rows, rows]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 1 and "No space left" in line
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs setrlimit")
+def test_too_few_file_handles_is_one_line(tmp_path):
+    rows = write_lines(tmp_path / "a.jsonl", [{"utt_id": "a", "text": "a"}])
+    # Python itself needs a few to start, so the limit is set once it has.
+    script = "from resource import *; from steermoe.cli import main; setrlimit(RLIMIT_NOFILE, (3, 3)); main()"
+    done = subprocess.run([sys.executable, "-c", script, "score", rows, rows], capture_output=True, check=False)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, done.stdout) == (1, b"") and b"Too many open files" in line

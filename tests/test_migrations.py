@@ -5,11 +5,12 @@ import json
 import pytest
 import safetensors.torch
 import torch
-from tiny import build, encode, first_passes, hiss, sound
+from tiny import build, encode, first_passes, hiss, note_calls, sound
 
 import steermoe
+from steermoe import store
 from steermoe.decoding.turns import Turn
-from steermoe.store import CONFIG, WEIGHTS, save_model
+from steermoe.store import CONFIG, LANGUAGES, WEIGHTS, save_model
 
 SHAPE = {"experts": 4, "lora": None, "pool": 50, "pooling": "average", "rank": 2, "window": False, "tail": 2.0}
 SHAPE |= {"lead": 0.25, "instruction": "Transcribe the audio."}
@@ -68,3 +69,15 @@ def test_the_language_probe_of_format_3_still_decides_and_survives_saving(core, 
     for model in (old, steermoe.load(tmp_path / "new", dtype="float32").core):
         found = first_passes(model, [Turn("", clip, ("de", "th")) for clip in clips], beam=1)
         assert [first.language for first in found] == ["de", "th"]
+
+
+def test_the_hub_is_asked_for_an_identifier_only_in_a_format_that_has_one(core, tmp_path, monkeypatch):
+    probe = {"centre": torch.zeros(16), "spread": torch.ones(16), "directions": torch.eye(2, 16)}
+    save_model(steermoe.load(write(tmp_path / "old", core, 3, probe)).core, tmp_path / "new", "")
+    monkeypatch.setattr(store, "cached", lambda *_: True)
+    monkeypatch.setattr(store, "hub_file", lambda base, name: tmp_path / base.id.removeprefix("someone/") / name)
+    fetched, read = (note_calls(monkeypatch, store, name) for name in ("hub_file", "read_tensors"))
+    assert steermoe.load("someone/new").core.config.languages == ("de", "th")
+    assert [path.name for (path,) in read] == [WEIGHTS, LANGUAGES]
+    assert steermoe.load("someone/old").core.config.languages == ("de", "th")
+    assert [base.id for base, name in fetched if name == LANGUAGES] == ["someone/new"]

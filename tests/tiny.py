@@ -32,6 +32,15 @@ FILES = {
     "m4a": ("mp4", "aac", 44100),
     "webm": ("webm", "libopus", 48000),
 }
+# A container and its usual codec.
+CONTAINERS = {
+    "mp4": ("mp4", "aac"),
+    "webm": ("webm", "libopus"),
+    "ts": ("mpegts", "aac"),
+    "flac": ("flac", "flac"),
+    "ogg": ("ogg", "libopus"),
+    "wav": ("wav", "pcm_s16le"),
+}
 LANGUAGES = ["en", "zh", "de", "th"]
 
 # For each architecture: its control tokens, its layout of a turn, and what ends the assistant's turn.

@@ -9,6 +9,8 @@ from torch import Tensor
 from steermoe.models.config import FORMAT
 from steermoe.models.language_id import LanguageIdentifier
 
+LAST_WITH_PROBE = 3  # later formats keep their language identifier in a file of its own
+
 
 def current_config(config: dict[str, Any]) -> dict[str, Any]:
     """Formats 1 to 3 had one weight for each kind of evidence, under `joint`."""

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from steermoe.audio.channels import turns_on_channel, voiced_channels
+from steermoe.audio.channels import turns_on_channels, voiced_channels
 from steermoe.audio.reading import BLOCK, SAMPLE_RATE, Audio, Sound, Span, Waveform, mix_down, open_audio, read_audio
 from steermoe.audio.spans import cut, read_spans, spans_of
 from steermoe.audio.speakers import check_extra, find_speakers
@@ -106,7 +106,7 @@ class Reader:
         if self.options.speakers:
             return find_speakers(sound, window, self.options.speakers)
         voiced = voiced_channels(sound, crosstalk=False) if channels > 1 else []
-        return [span for channel in voiced for span in turns_on_channel(sound, channel, window)] or None
+        return (turns_on_channels(sound, voiced, window) or None) if voiced else None
 
     def _listed(self, row: Row, languages: tuple[str, ...]) -> tuple[list[Neighbour | Turn], ...] | None:
         if not row.lists_context or self.options.context == "none":

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from steermoe.errors import SteerMoEError, naming
 from steermoe.files import write_atomically
 from steermoe.manifest import StrPath
-from steermoe.migrations import current_config, identifier_from_probe, split_probe
+from steermoe.migrations import LAST_WITH_PROBE, current_config, identifier_from_probe, split_probe
 from steermoe.models.config import FORMAT, Architecture, Base, ModelConfig
 from steermoe.models.hub import cached, check_finite, hub_file, is_firered
 from steermoe.models.model import SteerMoE
@@ -34,7 +34,7 @@ def find_model(name: StrPath) -> tuple[ModelConfig, Path | None]:
         if _is_stock(base):
             return stock_config(base), None
         folder = hub_file(base, WEIGHTS).parent
-        if _read_config(folder / CONFIG).languages and not split_probe(read_tensors(folder / WEIGHTS))[1]:
+        if _read_config(folder / CONFIG).languages and _read_format(folder / CONFIG) > LAST_WITH_PROBE:
             hub_file(base, LANGUAGES)
     elif not (folder / CONFIG).exists():
         if not (folder / "config.json").exists() and not is_firered(folder):
@@ -68,8 +68,8 @@ def load_identifier(model: SteerMoE, weights: Path) -> None:
     """From the folder of the aligner's `weights`, if the model has a fitted one."""
     if not model.config.languages:
         return
-    path, probe = weights.with_name(LANGUAGES), split_probe(read_tensors(weights))[1]
-    if probe and not path.exists():
+    path = weights.with_name(LANGUAGES)
+    if not path.exists() and (probe := split_probe(read_tensors(weights))[1]):
         load_tensors(model.identifier, identifier_from_probe(probe, model.config.languages, model.identifier), weights)
     else:
         load_tensors(model.identifier, read_tensors(path), path)
@@ -80,11 +80,15 @@ def stock_config(encoder: Base) -> ModelConfig:
 
 
 def _read_config(path: Path) -> ModelConfig:
+    if (version := _read_format(path)) > FORMAT:
+        raise SteerMoEError(f"{path}: format {version} is newer than {FORMAT}; upgrade steermoe")
     with naming(path):
-        content = path.read_bytes()
-        if (version := _Versioned.model_validate_json(content).format) > FORMAT:
-            raise SteerMoEError(f"{path}: format {version} is newer than {FORMAT}; upgrade steermoe")
-        return ModelConfig.model_validate(current_config(json.loads(content)))
+        return ModelConfig.model_validate(current_config(json.loads(path.read_bytes())))
+
+
+def _read_format(path: Path) -> int:
+    with naming(path):
+        return _Versioned.model_validate_json(path.read_bytes()).format
 
 
 class _Versioned(BaseModel):

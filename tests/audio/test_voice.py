@@ -3,7 +3,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from tiny import encode, sample, sound, spoken
+from tiny import CONTAINERS, encode, sample, sound, spoken
 
 from steermoe import SteerMoEError
 from steermoe.audio.reading import BLOCK, Span, open_audio
@@ -23,6 +23,21 @@ def test_turns_are_found_where_they_are_across_blocks(gain):
     starts = np.cumsum([27, len(sample("meeting")) / 16000 + 40, len(sample("yes")) / 16000 + 3])
     assert [piece.start for piece in found] == pytest.approx(starts, abs=0.4)
     assert sum(np.square(piece.samples).sum() for piece in found) > 0.999 * np.square(recording * gain).sum()
+
+
+@pytest.mark.parametrize("fault", ["far", "rumble"])
+@pytest.mark.parametrize("kind", CONTAINERS)
+def test_a_quiet_voice_gets_its_turn_in_any_container(kind, fault):
+    near, far = spoken("meeting", 3), sample("question")
+    time = np.arange(len(near) + len(far)) / 16000
+    rumble = 0.3 * np.sin(2 * np.pi * 31 * time) + 0.3 * np.sin(2 * np.pi * 47 * time)
+    samples = np.concatenate([near, far / 160]) if fault == "far" else np.concatenate([near, far]) / 40 + rumble
+    with open_audio(encode(samples, *CONTAINERS[kind])) as opened:
+        found = list(find_turns(opened.mono(), 30))
+    voiced = np.abs(np.concatenate([near, far])) > 0.05
+    for piece in found:
+        voiced[round(piece.start * 16000) : round(piece.end * 16000)] = False
+    assert voiced.sum() < 160 and len(found) > 1 and found[-1].start > len(near) / 16000 - 1
 
 
 def test_speech_without_a_pause_is_cut_with_nothing_lost_or_doubled():

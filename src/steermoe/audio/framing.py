@@ -159,6 +159,16 @@ def first_cluster(part: Part) -> int:
     return offset
 
 
+def flac_is_excerpt(part: Part) -> bool:
+    """Whether it may have been copied out of a longer stream: then the frame after its metadata is not number 0."""
+    if part.at(0, 4) != b"fLaC":
+        return True
+    offset, last = 4, False
+    while not last and (head := part.at(offset, 4)):
+        offset, last = offset + 4 + int.from_bytes(head[1:]), head[0] >= 0x80
+    return bool(re.match(rb"\xff[\xf8\xf9]..[^\0]", part.at(offset, 5), re.DOTALL))
+
+
 def _ogg_page(part: Part, offset: int) -> bytes:
     head = part.at(offset, 27 + 255).ljust(27, b"\0")
     return part.at(offset, 27 + head[26] + sum(head[27 : 27 + head[26]]))

@@ -61,6 +61,7 @@ class Sound:
     track: int | None
     salvage: bool  # what cannot be read becomes silence and is noted in `lost`, instead of being an error
     findings: Findings = field(default_factory=Findings)
+    _clip: Waveform | None = field(default=None, init=False)  # all of it, once read, if it is less than a block
 
     @property
     def lost(self) -> tuple[Loss, ...]:
@@ -70,6 +71,9 @@ class Sound:
 
     def channels(self) -> Iterator[Waveform]:
         """Blocks of (channels, samples)."""
+        if self._clip is not None:
+            yield self._clip
+            return
         findings = Findings()  # its own, since another reading may be under way
         try:
             with naming(self.name):
@@ -84,7 +88,9 @@ class Sound:
                         raise TooLong(f"{self.name}: is longer than {self.limit:g} s")
                     if not np.isfinite(block).all():
                         raise ValueError("has samples that are NaN or infinite")
-                    yield pick_channel(block, self.span.channel)
+                    picked = pick_channel(block, self.span.channel)
+                    self._clip = picked if samples < BLOCK else None
+                    yield picked
                 self._note(findings)
         except ValueError as error:
             self._note(findings)

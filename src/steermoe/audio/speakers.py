@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from transformers.audio_utils import mel_filter_bank, spectrogram, window_function
 
-from steermoe.audio.channels import turns_on_channel, voiced_channels
+from steermoe.audio.channels import turns_on_channels, voiced_channels
 from steermoe.audio.reading import SAMPLE_RATE, Sound, Span, Waveform
 from steermoe.audio.voice import find_turns
 from steermoe.errors import SteerMoEError
@@ -36,7 +36,7 @@ def find_speakers(sound: Sound, longest: float, count: bool | int) -> list[Span]
     """Turns of at most `longest` seconds, with speakers named A, B... as they first speak. True: any `count`."""
     channels = voiced_channels(sound, crosstalk=True)
     if channels and (count is True or count == len(channels)):
-        spans = [replace(s, speaker=str(c)) for c in channels for s in turns_on_channel(sound, c, longest)]
+        spans = [replace(span, speaker=str(span.channel)) for span in turns_on_channels(sound, channels, longest)]
     else:
         found = _by_voice(sound, longest, None if count is True else count)
         spans = [replace(span, start=sound.span.start + span.start) for span in found]

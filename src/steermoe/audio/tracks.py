@@ -10,7 +10,7 @@ from typing import Any
 import av
 from av.stream import Disposition
 
-from steermoe.audio.framing import Part, first_cluster, ogg_is_intact, ts_is_intact
+from steermoe.audio.framing import Part, first_cluster, flac_is_excerpt, ogg_is_intact, ts_is_intact
 from steermoe.transcripts.results import Loss
 
 LENGTH_TOLERANCE = 0.25  # seconds by which a header's or a manifest's length may be off
@@ -71,6 +71,8 @@ class Track:
             raise ValueError("is in a codec that cannot be decoded")
         self.format, self.tick = media.format.name.split(",")[0], float(self.stream.time_base or 1)
         self.begins = (self.stream.start_time or 0) * self.tick
+        if self.format == "flac" and not flac_is_excerpt(part):
+            self.begins = 0.0  # FFmpeg would start at the first frame that it can read
         opens = self.begins if media.start_time is None else media.start_time / av.time_base
         self.origin = opens if self.begins - opens > LENGTH_TOLERANCE else self.begins  # the timestamp of 0 s
         # Since the last frame: the bytes that held sound and gave none, and whether FFmpeg may have passed over some.
@@ -102,6 +104,7 @@ class Track:
         """
         first, doubted, heard, stated = True, -1.0, 0.0, self.stated
         shift = (end or 0.0) - self.origin  # from timestamps to times
+        unmeasured = None  # the time of skipped damage whose length the timestamps have yet to show
         for frame in self._decoded(sought=end is None):
             seconds, stamp = frame.samples / frame.rate, frame.time
             if end is None:
@@ -125,6 +128,7 @@ class Track:
             gap = gap if gap > (ROUNDING if damaged else JITTER) else 0.0
             if self._spoilt or (damaged and gap):
                 findings.lose(end, end + (gap or seconds))
+            unmeasured = None if gap else end if self._spoilt and self._skipped else unmeasured
             first, self._spoilt, self._skipped = False, 0, False
             yield end + gap, frame
             end, heard = end + gap + seconds, heard + seconds
@@ -133,6 +137,8 @@ class Track:
             broken = self._spoilt or self.part.cut
             if missing is not None and missing > (ROUNDING if broken else LENGTH_TOLERANCE):
                 findings.lose(end, end + missing)
+            elif missing is None and unmeasured is not None and heard <= doubted:  # as on the last page of Ogg Opus
+                findings.lose(unmeasured, None)
             elif missing is None and broken:
                 findings.lose(end, None)
 

@@ -52,10 +52,12 @@ def _detector() -> Any:
     return load_silero_vad(sequence=True)
 
 
-def voice_activity(samples: Waveform) -> NDArray[np.float32]:
-    """For each `FRAME`, the probability of speech, however quiet it is beside other voices or rumble."""
+def voice_activity(samples: Waveform, levelled: bool = True) -> NDArray[np.float32]:
+    """For each `FRAME`, the probability of speech; if `levelled`, however quiet it is beside other voices or rumble."""
     with _LOADING:
         detector = _detector()
+    if not levelled:
+        return detector.audio_forward(samples * _overall_gain(samples)).ravel()
     voices = _without_rumble(samples)
     return detector.audio_forward(voices * np.repeat(_gains(voices), FRAME)[: len(voices)]).ravel()
 
@@ -69,14 +71,17 @@ def _without_rumble(samples: Waveform) -> Waveform:
     return np.fft.irfft(np.fft.rfft(padded, size) * passed)[4 * FRAME :][: len(samples)].astype(np.float32)
 
 
+def _overall_gain(samples: Waveform) -> float:
+    return max(1.0, min(MOST_GAIN, 0.5 / (float(np.abs(samples).max()) + 1e-9)))
+
+
 def _gains(samples: Waveform) -> NDArray[np.float32]:
     """For each frame. All of a quiet recording is raised, and a far voice further, as long as the noise stays low."""
     level = np.sqrt(loudness(samples)) + 1e-9
-    overall = np.clip(0.5 / (np.abs(samples).max() + 1e-9), 1, MOST_GAIN)
     nearby = sliding_window_view(np.pad(level, NEARBY), 2 * NEARBY + 1)
     floor = np.quantile(level[level > 1e-8], 0.1) if level.max() > 1e-8 else 1.0
     raised = np.minimum(FAR_LEVEL / nearby.max(1), min(NOISE_LEVEL / floor, 10 * MOST_GAIN))
-    return np.maximum(overall, raised).astype(np.float32)
+    return np.maximum(_overall_gain(samples), raised).astype(np.float32)
 
 
 def loudness(samples: Waveform, frame: int = FRAME) -> NDArray[np.float32]:
@@ -119,10 +124,12 @@ def needs_cutting(samples: Waveform) -> bool:
     return bool((np.diff(np.flatnonzero(speech)) > LONG_PAUSE * FRAME_RATE).any() or _level_changes(samples, speech))
 
 
-def _end(samples: Waveform, activity: NDArray[np.float32], first: int, most: int, pause: float | None) -> int:
+def _end(
+    samples: Waveform, activity: NDArray[np.float32], first: int, most: int, pause: float | None, levelled: bool
+) -> int:
     """The frame at which the turn whose speech begins at `first` ends; `most` at the latest."""
     pauses = [(start, stop) for start, stop in _pauses(activity >= SPEECH) if first < start < most]
-    changes = _level_changes(samples[: most * FRAME], activity[:most] >= SPEECH)
+    changes = _level_changes(samples[: most * FRAME], activity[:most] >= SPEECH) if levelled else ()
     for start, stop in pauses:
         enough = pause or np.interp((start - first) / FRAME_RATE, LASTED, PAUSE)
         if stop - start >= enough * FRAME_RATE or stop == len(activity) or start in changes:
@@ -138,11 +145,12 @@ def _end(samples: Waveform, activity: NDArray[np.float32], first: int, most: int
 class TurnFinder:
     """Samples are pushed in, and the stretches of speech come out, none longer than `longest` seconds.
 
-    With `pause`, every pause of that many seconds ends one.
+    With `pause`, every pause of that many seconds ends one. Unless `levelled`, far voices get no gain or turns
+    of their own.
     """
 
-    def __init__(self, longest: float, pause: float | None = None) -> None:
-        self._most, self._pause = int(longest * FRAME_RATE), pause
+    def __init__(self, longest: float, pause: float | None = None, levelled: bool = True) -> None:
+        self._most, self._pause, self._levelled = int(longest * FRAME_RATE), pause, levelled
         self._ahead = int((longest + max(PAUSE)) * FRAME_RATE)
         self._unjudged, self._samples, self._activity, self._before = (np.zeros(0, np.float32) for _ in range(4))
         self._offset = 0  # frames that have been let go
@@ -163,7 +171,7 @@ class TurnFinder:
 
     def _judge(self) -> None:
         block, self._unjudged = self._unjudged[:BLOCK], self._unjudged[BLOCK:]
-        found = voice_activity(np.concatenate([self._before, block]))[len(self._before) // FRAME :]
+        found = voice_activity(np.concatenate([self._before, block]), self._levelled)[len(self._before) // FRAME :]
         self._samples, self._activity = np.concatenate([self._samples, block]), np.concatenate([self._activity, found])
         self._before = block[-WARM_UP:]
 
@@ -171,7 +179,7 @@ class TurnFinder:
         while len(self._activity) > (0 if final else self._ahead):
             speech = np.flatnonzero(self._activity >= SPEECH)
             if len(speech) and speech[0] <= MARGIN:
-                done = _end(self._samples, self._activity, speech[0], self._most, self._pause)
+                done = _end(self._samples, self._activity, speech[0], self._most, self._pause, self._levelled)
                 yield Piece(self._offset / FRAME_RATE, self._samples[: done * FRAME].copy())
             else:
                 done = speech[0] - MARGIN if len(speech) else len(self._activity) - (0 if final else MARGIN)
@@ -179,9 +187,11 @@ class TurnFinder:
             self._offset += int(done)
 
 
-def find_turns(blocks: Iterable[Waveform], longest: float, pause: float | None = None) -> Iterator[Piece]:
+def find_turns(
+    blocks: Iterable[Waveform], longest: float, pause: float | None = None, levelled: bool = True
+) -> Iterator[Piece]:
     """A whole stream through a `TurnFinder`."""
-    finder = TurnFinder(longest, pause)
+    finder = TurnFinder(longest, pause, levelled)
     for block in blocks:
         yield from finder.push(block)
     yield from finder.close()

@@ -4,13 +4,16 @@ import io
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import av
 
 from steermoe.audio.framing import split
 from steermoe.audio.tracks import UNTIMED, Track, open_track
 from steermoe.errors import SteerMoEError, naming
+
+ADTS_RATES = (96000, 88200, 64000, 48000, 44100, 32000, 24000, 22050, 16000, 12000, 11025, 8000, 7350)  # Hz, by index
+AAC_BLOCK = 1024  # samples
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,22 @@ def read_header(
 
 def _seconds(track: Track) -> float:
     """Until its end, on a player's clock."""
+    spanned = track.begins + (track.stream.duration or 0) * track.tick - track.origin
     # Neither bare frames nor Matroska record a length here, and FFmpeg's guess from the bit rate can be far off.
-    if track.stream.duration and track.format != "matroska" and (track.stated or track.format not in UNTIMED):
-        return track.begins + track.stream.duration * track.tick - track.origin
-    ticks = 0
-    with suppress(av.FFmpegError):  # decoding will name the damage
+    timed = track.stream.duration and track.format != "matroska" and (track.stated or track.format not in UNTIMED)
+    if timed and track.format != "mpegts":  # whose timestamps begin anew wherever recordings were joined
+        return spanned
+    counted = 0.0
+    with suppress(av.FFmpegError, IndexError):  # decoding will name the damage
         for packet in track.media.demux(track.stream):
-            ticks += packet.duration or 0
-    return max(ticks * track.tick, (track.stated or 0.0) - track.origin) if ticks else 0.0
+            counted += _packet_seconds(track, packet)
+    return counted and max(counted, spanned if timed else (track.stated or 0.0) - track.origin)
+
+
+def _packet_seconds(track: Track, packet: Any) -> float:
+    """An ADTS frame names its own rate, whereas FFmpeg times every packet by the rate that it found first."""
+    if track.stream.codec_context.name == "aac" and track.format in ("aac", "mpegts") and packet.size > 6:
+        head = bytes(packet)[:7]
+        if head[0] == 0xFF and head[1] & 0xF6 == 0xF0 and (index := head[2] >> 2 & 15) < len(ADTS_RATES):
+            return AAC_BLOCK * (1 + (head[6] & 3)) / ADTS_RATES[index]
+    return (packet.duration or 0) * track.tick

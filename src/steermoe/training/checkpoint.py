@@ -45,11 +45,17 @@ class Checkpoint:
         tensors["fingerprint"] = torch.tensor(list(self.fingerprint), dtype=torch.uint8)
         write_atomically(self.path, safetensors.torch.save(tensors))
 
+    def is_of_another_run(self) -> bool:
+        return self.path.exists() and not self._fits(read_tensors(self.path))
+
+    def _fits(self, tensors: Tensors) -> bool:
+        return bytes(tensors["fingerprint"].tolist()) == self.fingerprint
+
     def load(self) -> State:
         if not self.path.exists():
             return State()
         tensors = read_tensors(self.path)
-        if bytes(tensors["fingerprint"].tolist()) != self.fingerprint:
+        if not self._fits(tensors):
             raise SteerMoEError(
                 f"{self.path}: comes from another recipe or other data; choose another --output, or delete it"
             )

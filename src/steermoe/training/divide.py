@@ -1,7 +1,7 @@
 """Long recordings for training: their turns are found and recognised, and an untimed transcript is aligned to those."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,9 +15,12 @@ from steermoe.options import DecodeOptions
 from steermoe.progress import track
 from steermoe.recordings import Recording, transcribe
 from steermoe.text.normalize import tokens, written_words
+from steermoe.transcripts.results import Transcript
 
 LIKENESS = 0.5  # of the letters of a turn's share of the transcript and of what was recognised, at least
 TURN_SECONDS = 8.0  # about
+
+Listen = Callable[[SteerMoE, Sequence[Row]], Iterator[Transcript | SteerMoEError]]
 
 log = logging.getLogger(__name__)
 
@@ -73,12 +76,16 @@ def divide_evenly(rows: Sequence[Row]) -> list[Row]:
     return pieces
 
 
-def divide(model: SteerMoE, rows: Sequence[Row]) -> list[Row]:
-    """The turns of `rows`, each of which becomes a session. Rows without `text` give turns without."""
+def transcribe_rows(model: SteerMoE, rows: Sequence[Row]) -> Iterator[Transcript | SteerMoEError]:
     options = DecodeOptions("draft" if "draft" in model.config.modes else None, beam=1, context="none")
+    return transcribe(model, [*map(Recording, rows)], options)
+
+
+def divide(model: SteerMoE, rows: Sequence[Row], listen: Listen = transcribe_rows) -> list[Row]:
+    """The turns of `rows`, each of which becomes a session. Rows without `text` give turns without."""
 
     def turns(own: Sequence[Row]) -> Iterator[list[Row]]:
-        for row, found in zip(own, transcribe(model, [*map(Recording, own)], options), strict=True):
+        for row, found in zip(own, listen(model, own), strict=True):
             if isinstance(found, SteerMoEError):
                 log.warning("left out %s", found)
                 yield []

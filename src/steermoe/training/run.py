@@ -38,6 +38,7 @@ from steermoe.training.loop import Trainer
 from steermoe.training.phrases import cut_phrases
 from steermoe.training.recipe import Recipe
 from steermoe.training.recipe_files import read_recipe
+from steermoe.training.resuming import read_as_trained
 from steermoe.training.tracking import check_trackers, tracking
 
 MARK = ".steermoe-run"  # tells a run's folder, whose files may be replaced, from a user's own
@@ -93,12 +94,14 @@ def train(
     def into_turns(long: Sequence[Row]) -> list[Row]:
         return divide(load_baseline(settings, placement), long)
 
-    corpus, dev = read_corpus(model, settings, into_turns), read_dev(model, settings, into_turns)
+    saved = work / "checkpoint.safetensors"
+    corpus = read_as_trained(model, settings, saved, _fingerprint)
+    dev = read_dev(model, settings, into_turns)
     foreign = [clip for part in corpus for clip in part if is_foreign(model, clip)]  # they teach the identifier alone
     clips, held = ([clip for clip in part if not is_foreign(model, clip)] for part in corpus)
     rows = validation_rows(held)
     spoken = [row for row in rows if row.text is not None]
-    checkpoint = Checkpoint(work / "checkpoint.safetensors", _fingerprint(model, settings, clips, held))
+    checkpoint = Checkpoint(saved, _fingerprint(model, settings, clips, held))
     with _claimed(work, ranks):
         state = ranks.first(checkpoint.load)  # a run that cannot be resumed fails before the teachers' work
         before = _hear_start(settings, placement, spoken) if settings.never_worse else None

@@ -21,7 +21,8 @@ from steermoe.training import augment
 LONE, RUNS = 720, 200  # clips
 DIGITS = "zero one two three four five six seven eight nine"
 LARGER = "ten eleven twelve thirteen fourteen fifteen sixteen eighteen twenty thirty forty fifty sixty eighty ninety"
-REPLIES = """yes no yeah okay right sure sorry thanks please hello hi bye good great fine maybe never really exactly wrong
+REPLIES = """
+yes no yeah okay right sure sorry thanks please hello hi bye good great fine maybe never really exactly wrong
 true what why who where when how stop go wait start help next back left up down on off open close again more now here"""
 FRAME = SAMPLE_RATE // 100
 

@@ -31,12 +31,12 @@ def long_file(kind):
     if kind == "m4a":  # with one index, which FFmpeg can move to the front only of a file that has a name
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "a.m4a")
-            with av.open(io.BytesIO(encode(LONG, *KINDS["mp4"]))) as source:
-                with av.open(path, "w", options={"movflags": "faststart"}) as file:
-                    stream = file.add_stream_from_template(source.streams[0])
-                    for packet in source.demux():
-                        packet.stream = stream
-                        file.mux([packet] if packet.size else [])
+            content = io.BytesIO(encode(LONG, *KINDS["mp4"]))
+            with av.open(content) as source, av.open(path, "w", options={"movflags": "faststart"}) as file:
+                stream = file.add_stream_from_template(source.streams[0])
+                for packet in source.demux():
+                    packet.stream = stream
+                    file.mux([packet] if packet.size else [])
             return path.read_bytes()
     if kind == "mp4":  # in fragments, as it is streamed
         return mux("mp4", "aac", [[(0, LONG)]], movflags="frag_keyframe+delay_moov")

@@ -10,8 +10,9 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import steermoe
 from steermoe.chat import answer
 from steermoe.models.model import SteerMoE
-from steermoe.runtime.int8 import Int8Linear
+from steermoe.runtime.int8 import Int8Linear, quantize
 from steermoe.runtime.placement import choose_placement
+from steermoe.runtime.products import PackedProduct, product_kind
 from steermoe.store import load_model, save_model
 
 
@@ -21,32 +22,40 @@ def linear():
     return nn.Linear(256, 600).requires_grad_(False)
 
 
+@pytest.fixture(params=["the CPU's own", "packed"])
+def twin_of(request, monkeypatch):
+    monkeypatch.setattr(
+        "steermoe.runtime.int8.product_kind", product_kind if "own" in request.param else lambda: PackedProduct
+    )
+    return lambda layer: Int8Linear(*quantize(layer.weight), layer.bias)
+
+
 def error(found, wanted):
     return ((found - wanted).norm() / wanted.norm()).item()
 
 
 @pytest.mark.parametrize("width", [256, 48, 7])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_it_is_close_to_the_layer_at_any_width(width, dtype):
+def test_it_is_close_to_the_layer_at_any_width(twin_of, width, dtype):
     torch.manual_seed(0)
     layer, inputs = nn.Linear(width, 9).requires_grad_(False), torch.randn(2, 5, width)
     wanted = layer(inputs)
-    found = Int8Linear(layer, dtype)(inputs.to(dtype))
+    found = twin_of(layer)(inputs.to(dtype))
     assert found.dtype == dtype and error(found, wanted) < 0.02
 
 
-def test_a_huge_channel_does_not_drown_the_others(linear):
+def test_a_huge_channel_does_not_drown_the_others(twin_of, linear):
     inputs = torch.randn(20, 256)
     inputs[:, 3], linear.weight[:, 3] = 100, 0
     quiet = inputs.index_fill(1, torch.tensor(3), 0)
-    twin = Int8Linear(linear, torch.float32)
+    twin = twin_of(linear)
     # What the channel adds through the rounded weights is the same in every row.
     offset = twin(inputs - quiet) - linear.bias
     assert error(twin(inputs) - offset, linear(inputs)) < 0.1  # one step of a plain scale is 0.79, which gives 0.23
 
 
-def test_a_row_is_the_same_in_any_batch_and_none_or_zeros_do_no_harm(linear):
-    twin, row = Int8Linear(linear, torch.float32), torch.randn(1, 256).mul(64).round()
+def test_a_row_is_the_same_in_any_batch_and_none_or_zeros_do_no_harm(twin_of, linear):
+    twin, row = twin_of(linear), torch.randn(1, 256).mul(64).round()
     batch = twin(torch.cat([1000 * torch.randn(7, 256), row, torch.zeros(1, 256)]))
     assert torch.equal(batch[7:8], twin(row)) and torch.equal(batch[8], linear.bias)
     assert twin(row[:0]).shape == (0, 600)
@@ -78,23 +87,22 @@ def test_a_saved_model_hears_nearly_the_same(whisper, llm, tmp_path, shape):
             weight.data.normal_(0, 0.3)
     save_model(core, tmp_path, "")
     tuned = steermoe.load(tmp_path, device="cpu", dtype="int8")
-    assert any(isinstance(layer, Int8Linear) for layer in tuned.core.encoder.base.blocks.modules())
+    assert any(isinstance(layer, Int8Linear) for layer in tuned.core.encoder.base.blocks.modules()) == (not shape)
     assert error(tuned.core.encoder.encode([sound(1)]).hidden, core.encoder.encode([sound(1)]).hidden) < 0.06
     assert tuned.transcribe(sound(1), rate=16000, words=True).segments
 
 
-def test_the_gradient_is_close_to_the_layers(linear):
+def test_the_gradient_is_close_to_the_layers(twin_of, linear):
     inputs, weights = torch.randn(2, 300, 256, requires_grad=True), torch.randn(600) * 1e-9
     wanted, found = (
-        torch.autograd.grad((layer(inputs).square() * weights).sum(), inputs)[0]
-        for layer in (linear, Int8Linear(linear, torch.float32))
+        torch.autograd.grad((layer(inputs).square() * weights).sum(), inputs)[0] for layer in (linear, twin_of(linear))
     )
     assert error(found, wanted) < 0.04
 
 
-@pytest.mark.parametrize("kind", ["whisper", "transducer"])
-def test_only_parakeet_trains_in_it(kind, llm, request):
-    config = build(request.getfixturevalue(kind), llm).config
+@pytest.mark.parametrize("kind", ["whisper", "tdt"])
+def test_only_parakeet_trains_in_it(kind, llm, encoders):
+    config = build(encoders[kind], llm).config
     core = SteerMoE(config, choose_placement("cpu", "int8", training=True), load_model)
     assert any(isinstance(layer, Int8Linear) for layer in core.encoder.base.model.modules()) == (kind != "whisper")
     core.decoder.score(core.encoder.encode([sound(1)]), ["to be"], ["en"]).sum().backward()

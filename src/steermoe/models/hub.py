@@ -22,7 +22,7 @@ from steermoe.runtime.placement import Placement
 
 SAMPLES, SAMPLE_BYTES = 64, 4096  # of each weights file in a folder: reading 15 GB whole would slow every start
 FIRERED, CHECKPOINT, CMVN = "fireredasr", "model.pth.tar", "cmvn.ark"  # a model type, and the files of its folder
-_LOADING = threading.Lock()  # loading a model changes settings of the whole process while it lasts
+LOADING = threading.RLock()  # loading a model changes settings of the whole process while it lasts
 
 
 def is_firered(folder: Path) -> bool:
@@ -76,7 +76,7 @@ def cached(base: Base, name: str) -> Path | None:
 
 def pretrained(loader: Any, base: Base, **options: Any) -> Any:
     """From the cache if all of it is there, so that a hub which does not answer holds nothing up."""
-    with naming(base.id), _LOADING:
+    with naming(base.id), LOADING:
         try:
             with suppress(OSError):
                 # Without its files a tokenizer loads as an empty one, where any other loader fails.
@@ -94,7 +94,7 @@ def read_checkpoint(path: Path) -> Any:
     It stops at any other name in the file, before importing or calling it.
     """
     allowed = torch.serialization.safe_globals  # on leaving, it would also withdraw what the caller had allowed
-    with naming(path), _LOADING, allowed([] if Namespace in torch.serialization.get_safe_globals() else [Namespace]):
+    with naming(path), LOADING, allowed([] if Namespace in torch.serialization.get_safe_globals() else [Namespace]):
         try:
             return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
         except (FileNotFoundError, PermissionError):

@@ -24,7 +24,6 @@ from steermoe.models.llm.loader import LLMLoader
 from steermoe.models.lora import LoRA
 from steermoe.models.projector import Projector
 from steermoe.models.steered import SteeredEncoder
-from steermoe.runtime.int8 import quantize
 from steermoe.runtime.placement import Placement
 
 log = logging.getLogger(__name__)
@@ -41,7 +40,7 @@ class SteerMoE:
         kind = model_type(shape.encoder)
         if kind not in ENCODERS:
             raise SteerMoEError(f"{shape.encoder.id}: a {kind} model; encoders can be {', '.join(ENCODERS)}")
-        base = ENCODERS[kind](shape.encoder, placement)
+        base = ENCODERS[kind](shape.encoder, placement.exact if shape.lora else placement)
         self._decoder: Decoder | None = (
             resolve_name(DECODERS[kind])(base.model, shape.encoder) if kind in DECODERS else None
         )
@@ -70,8 +69,6 @@ class SteerMoE:
             aligner.llm_lora = self.llm.lora = LoRA(self.llm.layers, shape.llm_lora)
         if config.kept_tail is not None:
             aligner.kept = copy.deepcopy(aligner.steering)
-        for part in base.int8_parts if placement.int8 else ():
-            quantize(part, placement.dtype)
         aligner.to(placement.device)
         self.encoder = SteeredEncoder(base, aligner, shape)
         self.projector = Projector(aligner, base, self._decoder, self.llms, shape)

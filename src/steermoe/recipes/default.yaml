@@ -35,8 +35,8 @@ stages:
   steer:
     losses: {head: 1}
     lr: {vectors: 3e-2, scales: 0, router: 5e-4}
-    steps: 400
+    steps: 320
     batch_seconds: 80
 run:
-  validate_every: 400
-  save_every: 20
+  validate_every: 320
+  save_every: 10

@@ -6,81 +6,76 @@ both sides are first mixed by a Hadamard matrix, which spreads a channel over it
 """
 
 import math
-from functools import cache, reduce
+from collections.abc import Callable
+from functools import cache, cached_property, reduce
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-LARGEST = 127
+from steermoe.runtime.products import LARGEST, Product, product_kind
+
 MIXED = 32  # channels
-CACHED_ROWS = 256  # as many as stay in a CPU's cache
-
-
-def hadamard(size: int) -> Tensor:
-    """Of ones and minus ones; `size` is a power of two."""
-    return reduce(torch.kron, [torch.tensor([[1, 1], [1, -1]])] * int(math.log2(size)), torch.tensor([[1]]))
+ROWS_AT_ONCE = 512
 
 
 @cache
-def has_exact_products() -> bool:
-    """oneDNN's overflow where it is held to instructions older than VNNI, on a CPU that has those."""
-    largest = torch.full((64, 256), LARGEST, dtype=torch.int8, device="cpu")
-    return bool((torch._int_mm(largest, largest.T) == 256 * LARGEST**2).all())
+@torch.inference_mode(False)
+def _hadamard(size: int, dtype: torch.dtype) -> Tensor:
+    """Of ones and minus ones; `size` is a power of two."""
+    one, two = (torch.tensor(rows, dtype=dtype, device="cpu") for rows in ([[1]], [[1, 1], [1, -1]]))
+    return reduce(torch.kron, [two] * int(math.log2(size)), one)
 
 
-def _product(rows: Tensor, weights: Tensor) -> Tensor:
-    if not has_exact_products():
-        return rows.float() @ weights.float()
-    sums = torch._int_mm(rows, weights)
-    return sums.view(torch.float32).copy_(sums)
+def _mixed(rows: Tensor) -> Tensor:
+    size = math.gcd(MIXED, rows.shape[1])
+    return (rows.reshape(-1, size) @ _hadamard(size, rows.dtype)).view(rows.shape)
 
 
-def _rounded(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """(rows, width) in float32, which is overwritten -> the same in int8, and the (rows, 1) scales that bring it back."""
-    scales = rows.amax(1, keepdim=True).maximum(-rows.amin(1, keepdim=True)).clamp_(min=1e-30) / LARGEST
+def _rounded(rows: Tensor, largest: int) -> tuple[Tensor, Tensor]:
+    """(rows, width) in float32, which is overwritten -> the same in int8, and the (rows, 1) scales that restore it."""
+    scales = rows.amax(1, keepdim=True).maximum(-rows.amin(1, keepdim=True)).clamp_(min=1e-30) / largest
     return rows.mul_(scales.reciprocal()).round_().to(torch.int8), scales
 
 
-class Int8Linear(nn.Module):
-    def __init__(self, linear: nn.Linear, dtype: torch.dtype) -> None:
-        """`dtype` is that of its inputs."""
-        super().__init__()
-        self.mixer = hadamard(math.gcd(MIXED, linear.in_features)).to(dtype)
-        weight, scales = torch.empty_like(linear.weight, dtype=torch.int8), torch.empty(linear.out_features, 1)
-        for start in range(0, len(weight), CACHED_ROWS):
-            rows = slice(start, start + CACHED_ROWS)
-            weight[rows], scales[rows] = _rounded(self._mixed(linear.weight[rows]).float())
-        # Not named `weight`, so that a model which reads that itself fails instead of getting integers.
-        self.integers, self.scales = weight.T, scales.T / len(self.mixer)
-        self.bias = None if linear.bias is None else linear.bias.to(torch.float32, copy=True)
+def _by_rows(work: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+    parts = [work(rows).to(inputs.dtype) for rows in inputs.reshape(-1, inputs.shape[-1]).split(ROWS_AT_ONCE)]
+    return (parts[0] if len(parts) == 1 else torch.cat(parts)).view(*inputs.shape[:-1], parts[0].shape[1])
 
-    def _mixed(self, rows: Tensor) -> Tensor:
-        return (rows.reshape(-1, len(self.mixer)).to(self.mixer.dtype) @ self.mixer).view(rows.shape)
+
+def quantize(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """A linear layer's weights -> the integers and scales of an `Int8Linear`."""
+    integers, scales = zip(
+        *(_rounded(_mixed(rows.float()), LARGEST) for rows in weight.split(ROWS_AT_ONCE)), strict=True
+    )
+    return torch.cat(integers), torch.cat(scales)[:, 0] / math.gcd(MIXED, weight.shape[1])
+
+
+class Int8Linear(nn.Module):
+    """It has no `weight`, so that a model which reads that itself fails instead of getting integers."""
+
+    def __init__(self, integers: Tensor, scales: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self.product: Product = product_kind()(integers, scales)
+        self.scales, self.bias = scales, None if bias is None else bias.float()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return _Differentiable.apply(inputs, self) if inputs.requires_grad else self.multiply(inputs)
+        return _Differentiable.apply(inputs, self) if inputs.requires_grad else _by_rows(self.multiply, inputs)
 
-    def multiply(self, inputs: Tensor) -> Tensor:
-        parts = []
-        for rows in inputs.reshape(-1, inputs.shape[-1]).split(CACHED_ROWS):
-            quantized, scales = _rounded(self._mixed(rows).float())
-            product = _product(quantized, self.integers).mul_(scales).mul_(self.scales)
-            parts.append((product if self.bias is None else product.add_(self.bias)).to(inputs.dtype))
-        return _joined(parts, inputs)
+    def multiply(self, rows: Tensor) -> Tensor:
+        integers, scales = _rounded(_mixed(rows).float(), self.product.largest)
+        product = self.product(integers).mul_(scales)
+        return product if self.bias is None else product.add_(self.bias)
+
+    @cached_property
+    def _transposed(self) -> Product:
+        integers = self.product.integers().T
+        return product_kind()(integers, torch.ones(len(integers)))
 
     def multiply_back(self, gradient: Tensor) -> Tensor:
         """The gradient at the inputs, from that at the outputs, which is rounded as inputs are."""
-        parts = []
-        for rows in gradient.reshape(-1, gradient.shape[-1]).split(CACHED_ROWS):
-            quantized, scales = _rounded(rows * self.scales)
-            parts.append(self._mixed(_product(quantized, self.integers.T).mul_(scales)).to(gradient.dtype))
-        return _joined(parts, gradient)
-
-
-def _joined(parts: list[Tensor], like: Tensor) -> Tensor:
-    rows = parts[0] if len(parts) == 1 else torch.cat(parts)
-    return rows.view(*like.shape[:-1], rows.shape[1])
+        integers, scales = _rounded(gradient * self.scales, self.product.largest)
+        return _mixed(self._transposed(integers).mul_(scales))
 
 
 class _Differentiable(torch.autograd.Function):
@@ -89,18 +84,8 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: Tensor, layer: Int8Linear) -> Tensor:
         context.layer = layer
-        return layer.multiply(inputs)
+        return _by_rows(layer.multiply, inputs)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return context.layer.multiply_back(*gradients), None
-
-
-def quantize(model: nn.Module, dtype: torch.dtype) -> None:
-    """Replace the frozen linear layers, and bring the other frozen weights to `dtype`."""
-    for name in [name for name, _ in model.named_modules()]:
-        if type(layer := model.get_submodule(name)) is nn.Linear and not layer.weight.requires_grad:
-            model.set_submodule(name, Int8Linear(layer, dtype))
-    for parameter in model.parameters():
-        if not parameter.requires_grad:  # a copy, since a view of the weights file would keep all of it in memory
-            parameter.data = parameter.data.to(dtype, copy=True)
+        return _by_rows(context.layer.multiply_back, *gradients), None

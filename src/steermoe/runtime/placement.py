@@ -1,14 +1,14 @@
 """Choosing the device and the precision of the frozen weights."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self, get_args
 
 import torch
 
 from steermoe.errors import SteerMoEError, first_line
 from steermoe.options import Precision
-from steermoe.runtime.int8 import has_exact_products
+from steermoe.runtime.products import cpu_has
 from steermoe.runtime.ranks import Ranks, join_ranks
 
 
@@ -26,6 +26,11 @@ class Placement:
         return cls(torch.device("meta"), dtype)
 
     @property
+    def exact(self) -> Self:
+        """The same without int8."""
+        return replace(self, int8=False)
+
+    @property
     def batch_scale(self) -> float:
         """How many times the CPU's batch this device holds: one for each 12 GB of a GPU."""
         if self.device.type != "cuda":
@@ -33,21 +38,16 @@ class Placement:
         return max(1.0, torch.cuda.get_device_properties(self.device).total_memory / 12e9)
 
 
-def _cpu_has(extension: str) -> bool:
-    """One of AVX-512's, unless `ATEN_CPU_CAPABILITY` holds torch to older instructions."""
-    return torch.backends.cpu.get_cpu_capability() == "AVX512" and bool(torch.cpu.get_capabilities().get(extension))
-
-
 def _has_bfloat16(device: torch.device) -> bool:
     """In hardware: emulated, it is slower than float32."""
     if device.type == "cpu":
-        return _cpu_has("avx512_bf16")
+        return cpu_has("avx512_bf16")
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def _has_int8(device: torch.device) -> bool:
-    """Without these instructions, torch's integer products are no quicker than float32."""
-    return device.type == "cpu" and _cpu_has("avx512_vnni") and has_exact_products()
+    """The CPUs on which it is known to be quicker than float32."""
+    return device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
 def choose_placement(

@@ -3,8 +3,9 @@
 import math
 import random
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -48,6 +49,20 @@ def _fold_group(clip: Clip, speakers: Mapping[str, int]) -> str:
     return clip.row.speaker if clip.row.speaker and speakers[clip.language or ""] >= FOLDS else clip.row.id
 
 
+def _hear(
+    model: SteerMoE, recipe: Recipe, plans: Sequence[list[Plan]]
+) -> Iterator[tuple[list[float], torch.Tensor, torch.Tensor | None]]:
+    """For each batch: its clips' seconds, their mean frames, and the decoder's opinion of their languages."""
+    for examples in in_workers(Renderer(recipe.augment, recipe.data, model.encoder.window), plans, recipe.run.workers):
+        if not examples:
+            yield [], torch.empty(0), None
+            continue
+        lower = model.encoder.lower([example.samples for example in examples])
+        stops = torch.tensor(lower.seconds, device=lower.hidden.device)[:, None]
+        means, logprobs = stretch_features(model, lower, torch.zeros_like(stops), stops)
+        yield lower.seconds, means[:, 0].cpu(), None if logprobs is None else logprobs[:, 0].cpu()
+
+
 @torch.no_grad()
 def fit_languages(model: SteerMoE, clips: Sequence[Clip], conversations: Sequence[Clip], recipe: Recipe) -> None:
     """On up to `language_probe` clips of each language. With under two languages there is nothing to tell apart.
@@ -64,17 +79,14 @@ def fit_languages(model: SteerMoE, clips: Sequence[Clip], conversations: Sequenc
     sizes = [max(SHORTEST_SECONDS, model.encoder.padded_seconds(piece.seconds)) for piece in pieces]
     batches = batch_by_size(sizes, batch_seconds(model.placement))
     plans = [[Plan((pieces[index],), (0.0, 0.0), None, index) for index in batch] for batch in batches]
-    rendered = in_workers(Renderer(recipe.augment, recipe.data, model.encoder.window), plans, recipe.run.workers)
+    heard = model.placement.ranks.map(partial(_hear, model, recipe), plans)
     used, seconds, frames, decoder_logprobs = [], [], [], []
-    for batch, examples in zip(batches, track(rendered, "Hearing languages", len(plans)), strict=True):
-        if len(examples) == len(batch):  # else a clip has gone since it was checked
-            lower = model.encoder.lower([example.samples for example in examples])
-            stops = torch.tensor(lower.seconds, device=lower.hidden.device)[:, None]
-            means, logprobs = stretch_features(model, lower, torch.zeros_like(stops), stops)
+    for batch, (lengths, means, logprobs) in zip(batches, track(heard, "Hearing languages", len(plans)), strict=True):
+        if len(lengths) == len(batch):  # else a clip has gone since it was checked
             used += [pieces[index] for index in batch]
-            seconds += lower.seconds
-            frames.append(means[:, 0].cpu())
-            decoder_logprobs += [] if logprobs is None else [logprobs[:, 0].cpu()]
+            seconds += lengths
+            frames.append(means)
+            decoder_logprobs += [] if logprobs is None else [logprobs]
 
     def numbered(keys: Sequence[object]) -> torch.Tensor:
         numbers: dict[object, int] = {}

@@ -116,7 +116,7 @@ class AttentionDecoder(Decoder):
             self.language_tokens = {tag.strip("<|>"): token for tag, token in generation.lang_to_id.items()}
             self.task = [generation.task_to_id["transcribe"], no_timestamps]
         self.languages = tuple(self.language_tokens)
-        self.language_rows = model.proj_out.weight[list(self.language_tokens.values())]  # of the output layer
+        self.language_rows = model.get_input_embeddings().weight[list(self.language_tokens.values())]  # tied
         self.max_tokens: int = model.config.max_target_positions - 2 - len(self.task)
         layers, heads = model.config.decoder_layers, model.config.decoder_attention_heads
         # A distilled Whisper may list its teacher's heads, in layers that it does not have.

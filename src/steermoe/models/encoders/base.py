@@ -56,7 +56,6 @@ class Encoder(Protocol):
     cpu_batch: (
         float  # seconds of padded clips that a CPU takes at once: more wastes work on padding, or leaves its cache
     )
-    int8_parts: Sequence[nn.Module]  # of `model`: those whose linear layers may be quantised
 
     def embed(self, clips: Sequence[Waveform], tail: float) -> Encoded:
         """The first layer's input, for each clip and `tail` seconds of silence, as far as the window has room."""

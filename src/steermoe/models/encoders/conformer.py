@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoFeatureExtractor, AutoModel
 from transformers.masking_utils import create_bidirectional_mask
@@ -16,6 +16,7 @@ from steermoe.models.config import Base
 from steermoe.models.encoders.base import Encoded, Steer, length_mask, run_layers
 from steermoe.models.encoders.fastconformer import Packing, subsample, take_over
 from steermoe.models.hub import frozen, pretrained
+from steermoe.models.quantized import load_frozen
 from steermoe.runtime.placement import Placement
 
 SHORTEST = SAMPLE_RATE // 10  # samples; features are normalised by their variance, which takes a few frames
@@ -26,7 +27,6 @@ class Conformer:
     window = 30.0  # attention's memory grows with the square of the length
     stock_tail = 0.0
     cpu_batch = 32.0
-    int8_parts: Sequence[nn.Module] = ()
 
     def _padded(self, clip: Waveform, tail: float) -> Waveform:
         silence = max(int(min(tail * SAMPLE_RATE, self.window * SAMPLE_RATE - len(clip))), SHORTEST - len(clip))
@@ -38,8 +38,8 @@ class Conformer:
 
 
 class TransformersConformer(Conformer):
-    def __init__(self, loader: Any, base: Base, placement: Placement) -> None:
-        self.model = frozen(loader, base, placement)
+    def __init__(self, model: Any, base: Base) -> None:
+        self.model = model
         self.blocks = self.model.encoder.layers
         self.width: int = self.model.encoder.config.hidden_size
         self._extractor = pretrained(AutoFeatureExtractor, base)
@@ -51,11 +51,8 @@ class Parakeet(TransformersConformer):
     cpu_batch = 64.0
 
     def __init__(self, loader: Any, base: Base, placement: Placement) -> None:
-        super().__init__(loader, base, placement)
-        for layer in self.blocks:
-            take_over(layer)
+        super().__init__(load_frozen(loader, base, placement, take_over, within=("encoder.", "joint.")), base)
         self.model.encoder.subsampling.to(memory_format=torch.channels_last)
-        self.int8_parts = [self.model.encoder, *([self.model.joint] if hasattr(self.model, "joint") else [])]
         self._stride: int = self.model.encoder.config.subsampling_factor
         self.frame_rate: float = SAMPLE_RATE / self._extractor.hop_length / self._stride
 
@@ -104,7 +101,7 @@ class W2vBert(TransformersConformer):
     frame_rate = 50.0
 
     def __init__(self, base: Base, placement: Placement) -> None:
-        super().__init__(AutoModel, base, placement)
+        super().__init__(frozen(AutoModel, base, placement), base)
 
     def embed(self, clips: Sequence[Waveform], tail: float) -> Encoded:
         # One clip at a time, since its features are normalised over the clip.

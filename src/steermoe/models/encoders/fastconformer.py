@@ -48,14 +48,15 @@ def subsample(module: Any, features: Tensor, lengths: list[int]) -> Tensor:
     return pad_sequence([*module.linear(torch.cat(clips)).split([*map(len, clips)])], batch_first=True)
 
 
-def take_over(layer: Any) -> None:
-    """Make one of transformers' layers run as `run_layer`, with its pointwise convolutions as linear layers."""
-    for name in ("pointwise_conv1", "pointwise_conv2"):
-        convolution = getattr(layer.conv, name)
-        linear = nn.Linear(convolution.in_channels, convolution.out_channels, device="meta")
-        linear.weight, linear.bias = nn.Parameter(convolution.weight[..., 0], requires_grad=False), convolution.bias
-        setattr(layer.conv, name, linear)
-    layer.forward = partial(run_layer, layer)
+def take_over(model: Any) -> None:
+    """Make transformers' layers run as `run_layer`, with their pointwise convolutions as linear layers."""
+    for layer in model.encoder.layers:
+        layer.forward = partial(run_layer, layer)
+        for name in ("pointwise_conv1", "pointwise_conv2"):
+            stock = getattr(layer.conv, name)
+            linear = nn.Linear(stock.in_channels, stock.out_channels, device="meta")
+            linear.weight, linear.bias = nn.Parameter(stock.weight[..., 0], requires_grad=False), stock.bias
+            setattr(layer.conv, name, linear)
 
 
 def run_layer(layer: Any, padded: Tensor, packing: Packing, positions: Tensor) -> Tensor:

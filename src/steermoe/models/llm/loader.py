@@ -7,11 +7,11 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from steermoe.errors import SteerMoEError
 from steermoe.models.config import Architecture, Base
-from steermoe.models.hub import frozen, pretrained
+from steermoe.models.hub import pretrained
 from steermoe.models.llm.causal import LLM
 from steermoe.models.llm.cross_attention import CrossAttention
 from steermoe.models.llm.prompts import Chat
-from steermoe.runtime.int8 import quantize
+from steermoe.models.quantized import load_frozen
 from steermoe.runtime.placement import Placement
 
 
@@ -41,14 +41,13 @@ class LLMLoader:
 
     @cached_property
     def exact(self) -> LLM:
-        return self._load()
+        return self._load(self.placement.exact)
 
     @cached_property
     def fast(self) -> LLM:
         if not self.placement.int8 or self.shape.llm_lora:
             return self.exact
-        llm = self._load()
-        quantize(llm.model, self.placement.dtype)
+        llm = self._load(self.placement)
         if self.placement.dtype == torch.bfloat16:
             llm.model.set_attn_implementation("eager")  # for the reason in runtime/kernels.py
         try:
@@ -62,6 +61,6 @@ class LLMLoader:
         shapes = self.shape, other.shape
         return self.shape.llm == other.shape.llm and not any(shape.attention or shape.llm_lora for shape in shapes)
 
-    def _load(self) -> LLM:
-        model = frozen(AutoModelForCausalLM, self._base, self.placement)
+    def _load(self, placement: Placement) -> LLM:
+        model = load_frozen(AutoModelForCausalLM, self._base, placement)
         return LLM(model, self.chat.tokenizer, self.attention)

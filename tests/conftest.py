@@ -1,4 +1,5 @@
 import pytest
+import transformers
 import yaml
 from hypothesis import settings
 from tiny import build, encode, save_conformer, save_llm, save_whisper, sound, write_lines
@@ -10,6 +11,7 @@ from steermoe.store import save_model
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+transformers.logging.disable_progress_bar()  # as the command line does before transformers is imported
 
 
 @pytest.fixture(scope="session", autouse=True)

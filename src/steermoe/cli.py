@@ -265,14 +265,12 @@ def serve(
 
 
 def _hide_loading_bars() -> None:
-    """Keep only the bars of downloads, and those only on a terminal."""
-    from huggingface_hub.utils.tqdm import enable_progress_bars
-    from transformers.utils import logging as transformers_logging
+    """Show the bars of downloads and of loading only on a terminal."""
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    transformers_logging.set_verbosity_error()
-    transformers_logging.disable_progress_bar()
-    if sys.stderr.isatty():
-        enable_progress_bars()
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        disable_progress_bars()  # transformers follows this when it is imported
 
 
 def _load(model: str, device: str, dtype: Precision, distributed: bool = False) -> "steermoe.Model":

@@ -15,8 +15,9 @@ from steermoe.files import write_atomically
 from steermoe.manifest import StrPath
 from steermoe.migrations import LAST_WITH_PROBE, current_config, identifier_from_probe, split_probe
 from steermoe.models.config import FORMAT, Architecture, Base, ModelConfig
-from steermoe.models.hub import cached, check_finite, hub_file, is_firered
+from steermoe.models.hub import cached, hub_file, is_firered
 from steermoe.models.model import SteerMoE
+from steermoe.models.weights import check_finite
 from steermoe.runtime.placement import Placement
 
 CONFIG = "steermoe.json"

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from transformers.audio_utils import mel_filter_bank, spectrogram, window_function
 
 from steermoe.audio.channels import turns_on_channels, voiced_channels
 from steermoe.audio.reading import SAMPLE_RATE, Sound, Span, Waveform
@@ -63,6 +62,8 @@ def _embedder() -> Any:
 @cache
 def _kaldi() -> dict[str, Any]:
     """The settings of the filter bank that it was trained on."""
+    from transformers.audio_utils import mel_filter_bank, window_function
+
     filters = mel_filter_bank(
         257, 80, 20, SAMPLE_RATE / 2, SAMPLE_RATE, mel_scale="kaldi", triangularize_in_mel_space=True
     )
@@ -74,6 +75,8 @@ def _kaldi() -> dict[str, Any]:
 @torch.inference_mode()
 def embed(chunks: Sequence[Waveform]) -> Array:
     """(chunks, width), of length 1. Each chunk is repeated or cut to one length, so that they make a batch."""
+    from transformers.audio_utils import spectrogram
+
     even = (np.resize(chunk / (np.abs(chunk).max() + 1e-9), int(CHUNK * SAMPLE_RATE)) for chunk in chunks)
     banks = np.stack([spectrogram(chunk, **_kaldi()).T for chunk in even])
     return torch.nn.functional.normalize(_embedder()(torch.from_numpy(banks - banks.mean(1, keepdims=True)))).numpy()

@@ -5,7 +5,6 @@ import re
 import threading
 import zipfile
 from argparse import Namespace
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,10 @@ from typing import Any
 import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
-from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForSpeechSeq2Seq, AutoTokenizer, GenerationConfig
+from pydantic import TypeAdapter
 
 from steermoe.errors import SteerMoEError, first_line, naming
 from steermoe.models.config import Base
-from steermoe.runtime.placement import Placement
 
 SAMPLES, SAMPLE_BYTES = 64, 4096  # of each weights file in a folder: reading 15 GB whole would slow every start
 FIRERED, CHECKPOINT, CMVN = "fireredasr", "model.pth.tar", "cmvn.ark"  # a model type, and the files of its folder
@@ -31,7 +28,16 @@ def is_firered(folder: Path) -> bool:
 
 
 def model_type(base: Base) -> str:
-    return FIRERED if is_firered(Path(base.id)) else pretrained(AutoConfig, base).model_type
+    return FIRERED if is_firered(Path(base.id)) else read_config(base).get("model_type", "nameless")
+
+
+def read_config(base: Base) -> dict[str, Any]:
+    with naming(path := base_file(base, "config.json")):
+        return TypeAdapter(dict[str, Any]).validate_json(path.read_bytes())
+
+
+def base_file(base: Base, name: str) -> Path:
+    return Path(base.id, name) if Path(base.id).is_dir() else hub_file(base, name)
 
 
 def pinned(base: Base) -> Base:
@@ -74,19 +80,6 @@ def cached(base: Base, name: str) -> Path | None:
     return None
 
 
-def pretrained(loader: Any, base: Base, **options: Any) -> Any:
-    """From the cache if all of it is there, so that a hub which does not answer holds nothing up."""
-    with naming(base.id), LOADING:
-        try:
-            with suppress(OSError):
-                # Without its files a tokenizer loads as an empty one, where any other loader fails.
-                if file := cached(base, "tokenizer.json" if loader is AutoTokenizer else "config.json"):
-                    return loader.from_pretrained(file.parent, trust_remote_code=False, **options)
-            return loader.from_pretrained(base.id, revision=base.revision, trust_remote_code=False, **options)
-        except (ValueError, SafetensorError) as error:
-            raise SteerMoEError(f"{base.id}: {first_line(error)}") from error
-
-
 def read_checkpoint(path: Path) -> Any:
     """A file of `torch.save`, with its tensors mapped and not yet read where its format allows that.
 
@@ -105,27 +98,3 @@ def read_checkpoint(path: Path) -> Any:
                     f"{path}: refused, as loading it would run {name[1]}; use the file that its authors published"
                 ) from None  # torch's own message suggests loading it unchecked
             raise SteerMoEError(f"{path}: damaged, or not a PyTorch checkpoint; download it again") from error
-
-
-def check_finite(tensors: Mapping[str, torch.Tensor], source: object) -> None:
-    for name, tensor in tensors.items():
-        if tensor.is_floating_point() and tensor.numel() and not all(map(torch.isfinite, tensor.aminmax())):
-            raise SteerMoEError(f"{source}: damaged, as {name} holds NaN or infinity")
-
-
-@torch.inference_mode(False)  # gradients must be able to pass through, wherever it is first needed
-def frozen(loader: Any, base: Base, placement: Placement, as_stored: bool = False) -> Any:
-    """Load weights that never train, in the placement's precision or `as_stored`. Nothing is unpickled."""
-    check_unchanged(base)
-    if placement.device.type == "meta":  # the shapes alone, which a dry run gets without downloading weights
-        with placement.device:
-            model = loader.from_config(pretrained(AutoConfig, base), dtype=placement.dtype)
-        if loader is AutoModelForSpeechSeq2Seq:
-            model.generation_config = pretrained(GenerationConfig, base)
-    else:
-        dtype = "auto" if as_stored else placement.dtype
-        model, report = pretrained(loader, base, dtype=dtype, use_safetensors=True, output_loading_info=True)
-        if missing := sorted(report["missing_keys"]):  # transformers fills these with random numbers
-            raise SteerMoEError(f"{base.id}: its weights lack {missing[0]}" + " and more" * (len(missing) > 1))
-        check_finite(model.state_dict(), base.id)
-    return model.requires_grad_(False).eval().to(placement.device)

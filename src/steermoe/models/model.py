@@ -16,6 +16,7 @@ from steermoe.models.config import ModelConfig
 from steermoe.models.decoders import DECODERS
 from steermoe.models.decoders.base import Decoder
 from steermoe.models.encoders import ENCODERS
+from steermoe.models.encoders.base import Encoder
 from steermoe.models.hub import model_type
 from steermoe.models.language_id import OTHER, LanguageIdentifier
 from steermoe.models.llm.causal import LLM
@@ -40,7 +41,7 @@ class SteerMoE:
         kind = model_type(shape.encoder)
         if kind not in ENCODERS:
             raise SteerMoEError(f"{shape.encoder.id}: a {kind} model; encoders can be {', '.join(ENCODERS)}")
-        base = ENCODERS[kind](shape.encoder, placement.exact if shape.lora else placement)
+        base: Encoder = resolve_name(ENCODERS[kind])(shape.encoder, placement.exact if shape.lora else placement)
         self._decoder: Decoder | None = (
             resolve_name(DECODERS[kind])(base.model, shape.encoder) if kind in DECODERS else None
         )

@@ -11,7 +11,7 @@ def force(decoder, encoded, texts, languages):
 def test_it_is_transformers_decoder(core):
     decoder, encoded = core.decoder, core.encoder.encode([sound(1.0), sound(0.4)])
     forced = force(decoder, encoded, ["a long one", "hi"], ["en", "de"])
-    words = decoder.tokenizer.encode(" hi", add_special_tokens=False)
+    words = decoder._tokenizer.encode(" hi", add_special_tokens=False)
     tokens = torch.tensor([[decoder.start, decoder.language_tokens["de"], *decoder.task, *words]])
     features = core.encoder.base.norm(encoded.hidden[1:, : encoded.frames[1]])
     stock = decoder.model(encoder_outputs=(features,), decoder_input_ids=tokens).logits[0, [0, 3, 4, 5, 6]]

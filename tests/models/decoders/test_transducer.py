@@ -20,9 +20,9 @@ def core(encoders):
     [["a long one", "hi", ""], ["", "", ""], ["a", "more tokens than frames", "b"]],
     ids=["uneven", "empty", "crowded"],
 )
-def test_the_log_probability_and_its_gradient_are_those_of_transformers(core, texts, monkeypatch):
+def test_the_log_probability_and_its_gradient_are_those_of_transformers(core, encoders, texts, monkeypatch):
     monkeypatch.setitem(transducer.NODES_AT_ONCE, "cpu", 50)
-    decoder, model = core.decoder, core.decoder.model
+    decoder, model = core.decoder, ParakeetForTDT.from_pretrained(encoders["tdt"])
     with torch.no_grad():
         encoded = core.encoder.encode([sound(1.3), sound(0.4, 1), sound(0.7, 2)])
     hidden = encoded.hidden.requires_grad_()
@@ -54,7 +54,7 @@ def test_greedy_search_is_that_of_transformers(core, encoders):
         theirs = model.generate(**inputs, decoder_start_token_id=blank, suppress_tokens=durations, max_new_tokens=200)
         steps += (tokens := theirs.sequences[0, 1:].tolist())
         encoded = core.encoder.encode_stock([clip])
-        ((ours,),) = TransducerSearch(model, 1)(
+        ((ours,),) = TransducerSearch(core.decoder.model, 1)(
             model.encoder_projector(encoded.hidden), encoded.frames, torch.zeros(1, blank + 1, dtype=bool), [UNBIASED]
         )
         assert list(ours.tokens) == [token for token in tokens if token != blank]

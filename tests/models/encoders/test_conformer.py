@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 import transformers
@@ -43,7 +47,26 @@ def test_a_plain_parakeet_transcribes_and_a_plain_w2v_bert_cannot(encoders):
 def test_parakeets_packed_layers_give_what_transformers_own_do(encoders):
     ours = build(encoders["tdt"], None).encoder
     theirs = transformers.ParakeetForTDT.from_pretrained(encoders["tdt"]).encoder
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(encoders["tdt"])
     clips = [sound(0.1), sound(2.3, 1), sound(1, 2)]
     for clip, found in zip(clips, ours.encode_stock(clips).split(), strict=True):
+        features = extractor(clip, sampling_rate=16000, return_tensors="pt").input_features[:, : len(clip) // 160]
+        torch.testing.assert_close(ours.base.log_mel([clip])[0], features, atol=2e-3, rtol=0)
         wanted = theirs(ours.base.log_mel([clip])[0]).last_hidden_state
         torch.testing.assert_close(found.hidden, wanted, atol=1e-3, rtol=0)
+
+
+def test_a_batch_is_subsampled_as_its_clips_are_alone(encoders):
+    """As on a GPU."""
+    base = build(encoders["tdt"], None).encoder.base
+    features, lengths = base.log_mel([sound(0.13), sound(2.3, 1), sound(1, 2)])
+    reduce = base.model.encoder.subsampling._reduce
+    for clip, length, together in zip(features, lengths, reduce(features, lengths), strict=True):
+        torch.testing.assert_close(together, *reduce(clip[None, :length], [length]), atol=1e-4, rtol=0)
+
+
+def test_a_draft_by_parakeet_does_not_import_transformers(encoders):
+    script = "import sys, steermoe; steermoe.load(sys.argv[1]).transcribe(sys.argv[2]); print(*sys.modules)"
+    command = [sys.executable, "-c", script, encoders["tdt"], Path(__file__).parents[3] / "samples/meeting.opus"]
+    imported = subprocess.check_output(command, text=True).split()
+    assert "torch" in imported and "transformers" not in imported

@@ -15,6 +15,7 @@ from steermoe.models.decoders.base import Alignment, Decoder, monotonic
 from steermoe.models.encoders.base import Encoded
 from steermoe.models.encoders.whisper import FRAME_RATE
 from steermoe.models.prefix_tree import Match
+from steermoe.models.pretrained import load_tokenizer
 from steermoe.models.search import Forced, Hypothesis, Rules, finish, searching, token_budget
 from steermoe.runtime.kernels import attend
 
@@ -99,7 +100,8 @@ class AttentionDecoder(Decoder):
 
     def __init__(self, model: Any, base: Base) -> None:
         super().__init__(model, base)
-        generation, tokenizer = model.generation_config, self.tokenizer
+        self._tokenizer = tokenizer = load_tokenizer(base)  # a Whisper need not have a tokenizer.json
+        generation = model.generation_config
         if not hasattr(generation, "no_timestamps_token_id") or len(tokenizer) <= generation.no_timestamps_token_id:
             raise SteerMoEError(
                 f"{model.name_or_path}: lacks Whisper's tokenizer files or its generation_config.json; "
@@ -131,10 +133,10 @@ class AttentionDecoder(Decoder):
     def tokenize(self, text: str) -> list[int]:
         # Time stamps such as <|0.00|> are matched even among split special tokens.
         plain = " " + text.replace("<|", "< |")
-        return self.tokenizer.encode(plain, add_special_tokens=False) if text else []
+        return self._tokenizer.encode(plain, add_special_tokens=False) if text else []
 
     def spell(self, tokens: Sequence[int]) -> str:
-        return self.tokenizer.backend_tokenizer.decode(list(tokens)).strip()
+        return self._tokenizer.backend_tokenizer.decode(list(tokens)).strip()
 
     def fits(self, text: str) -> bool:
         # A token has at least a byte, so most texts need not be tokenised.

@@ -8,13 +8,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from tokenizers import Tokenizer
 from torch import Tensor
-from transformers import AutoTokenizer
 
-from steermoe.errors import SteerMoEError
+from steermoe.errors import SteerMoEError, first_line
 from steermoe.models.config import Base
 from steermoe.models.encoders.base import Encoded
-from steermoe.models.hub import pretrained
+from steermoe.models.hub import base_file
 from steermoe.models.prefix_tree import Match
 from steermoe.models.search import Hypothesis
 
@@ -36,13 +36,17 @@ class Decoder(ABC):
     has_blanks = False  # and `spikes`
 
     def __init__(self, model: Any, base: Base) -> None:
-        """`model` is the base model as transformers loads it, and `base` says where its other files are."""
+        """`model` is the base model as its encoder loaded it, and `base` says where its other files are."""
         self.model, self.base = model, base
 
     @cached_property
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> Tokenizer:
         """The base model's. A decoder for a model that has none overrides `tokenize` and `spell` instead."""
-        return pretrained(AutoTokenizer, self.base)
+        path = base_file(self.base, "tokenizer.json")
+        try:
+            return Tokenizer.from_file(str(path))
+        except Exception as error:  # the library has no narrower one
+            raise SteerMoEError(f"{path}: {first_line(error)}") from error
 
     @abstractmethod
     def search(
@@ -82,13 +86,13 @@ class Decoder(ABC):
 
     def piece(self, token: int) -> str:
         """With the space before it, if it opens a word."""
-        return self.tokenizer.convert_ids_to_tokens(token).replace("▁", " ")
+        return self.tokenizer.id_to_token(token).replace("▁", " ")
 
     def tokenize(self, text: str) -> list[int]:
-        return self.tokenizer.encode(text, add_special_tokens=False)
+        return self.tokenizer.encode(text, add_special_tokens=False).ids
 
     def spell(self, tokens: Sequence[int]) -> str:
-        return self.tokenizer.backend_tokenizer.decode(list(tokens), skip_special_tokens=False).strip()
+        return self.tokenizer.decode(list(tokens), skip_special_tokens=False).strip()
 
     def offsets(self, tokens: Sequence[int]) -> list[int]:
         """The character at which each token starts. Tokens that share a character all start at it."""

@@ -117,4 +117,4 @@ class TransducerSearch:
 
 def joint(model: Any, heard: Tensor, predicted: Tensor) -> Tensor:
     """The joint network's logits, (..., vocabulary + durations), from its two projected inputs."""
-    return model.joint.head(model.joint.activation((heard + predicted).to(model.dtype))).float()
+    return model.joint.head((heard + predicted).relu().to(model.dtype)).float()

@@ -1,19 +1,52 @@
-"""A layer of Parakeet's encoder, with transformers' weights and results but without its work on padding.
+"""Parakeet's network, with the names that its weights have on the hub.
 
-The linear layers, which are nearly all of the arithmetic, get a batch's real frames as one matrix. Only attention and
-the depthwise convolution see the clips side by side.
+It gives what transformers' own gives. But it starts without that library, whose import takes longer than a short clip,
+and it does no work on padding: the linear layers, which are nearly all of the arithmetic, get a batch's real frames as
+one matrix. Only attention and the depthwise convolution see the clips side by side.
 """
 
+import math
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
+from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from steermoe.models.encoders.base import length_mask
+
+
+class EncoderConfig(BaseModel):
+    hidden_size: int
+    intermediate_size: int
+    num_hidden_layers: int
+    num_attention_heads: int
+    num_mel_bins: int
+    conv_kernel_size: int
+    subsampling_factor: int
+    subsampling_conv_channels: int
+    subsampling_conv_kernel_size: Literal[3] = 3
+    subsampling_conv_stride: Literal[2] = 2
+    hidden_act: Literal["silu"] = "silu"
+    attention_bias: bool = True
+    convolution_bias: bool = True
+    scale_input: bool = True
+
+
+class Config(BaseModel):
+    """What is read of config.json. A CTC model has no durations, and its blank is its pad token."""
+
+    encoder_config: EncoderConfig
+    vocab_size: int
+    pad_token_id: int
+    blank_token_id: int = 0
+    durations: list[int] = []
+    decoder_hidden_size: int = 0
+    num_decoder_layers: int = 0
+    max_symbols_per_step: int = 10
+    hidden_act: Literal["relu"] = "relu"
 
 
 @dataclass(frozen=True)
@@ -35,59 +68,164 @@ class Packing:
         return padded.index_copy_(0, self.rows, packed).unflatten(0, self.real.shape)
 
 
-def subsample(module: Any, features: Tensor, lengths: list[int]) -> Tensor:
-    """(clips, frames, bins) -> (clips, fewer frames, width). A CPU takes a clip at a time, which stays in its cache."""
-    if not features.is_cpu:
-        return module(features, length_mask(lengths, features).long())
-    clips = []
-    for clip, length in zip(features, lengths, strict=True):
-        image = clip[None, None, :length]
-        for layer in module.layers:
-            image = image.relu_() if isinstance(layer, nn.ReLU) else layer(image)
-        clips.append(image[0].transpose(0, 1).flatten(1))
-    return pad_sequence([*module.linear(torch.cat(clips)).split([*map(len, clips)])], batch_first=True)
+def distances(frames: int, like: Tensor) -> Tensor:
+    """(2 * frames - 1, width): a sinusoid embedding of each distance from a key to a query, the greatest first."""
+    width, device = like.shape[-1], like.device
+    rates = 10000.0 ** -(torch.arange(0, width, 2, device=device) / width)
+    angles = torch.arange(frames - 1, -frames, -1, device=device)[:, None] * rates
+    return torch.stack([angles.sin(), angles.cos()], -1).flatten(1).to(like.dtype)
 
 
-def take_over(model: Any) -> None:
-    """Make transformers' layers run as `run_layer`, with their pointwise convolutions as linear layers."""
-    for layer in model.encoder.layers:
-        layer.forward = partial(run_layer, layer)
-        for name in ("pointwise_conv1", "pointwise_conv2"):
-            stock = getattr(layer.conv, name)
-            linear = nn.Linear(stock.in_channels, stock.out_channels, device="meta")
-            linear.weight, linear.bias = nn.Parameter(stock.weight[..., 0], requires_grad=False), stock.bias
-            setattr(layer.conv, name, linear)
+class Subsampling(nn.Module):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        channels = config.subsampling_conv_channels
+        self.layers = nn.ModuleList([nn.Conv2d(1, channels, 3, 2, 1), nn.ReLU(inplace=True)])
+        for _ in range(int(math.log2(config.subsampling_factor)) - 1):
+            depthwise, pointwise = (
+                nn.Conv2d(channels, channels, 3, 2, 1, groups=channels),
+                nn.Conv2d(channels, channels, 1),
+            )
+            self.layers.extend([depthwise, pointwise, nn.ReLU(inplace=True)])
+        self.linear = nn.Linear(channels * (config.num_mel_bins // config.subsampling_factor), config.hidden_size)
+
+    def forward(self, features: Tensor, lengths: list[int]) -> Tensor:
+        """(clips, frames, bins) -> (clips, fewer frames, width). A CPU takes a clip at a time, for its cache's sake."""
+        if features.is_cpu:
+            clips = [
+                own for clip, n in zip(features, lengths, strict=True) for own in self._reduce(clip[None, :n], [n])
+            ]
+        else:
+            clips = self._reduce(features, lengths)
+        return pad_sequence([*self.linear(torch.cat(clips)).split([*map(len, clips)])], batch_first=True)
+
+    def _reduce(self, features: Tensor, lengths: list[int]) -> list[Tensor]:
+        image = features[:, None]
+        for layer in self.layers:
+            if isinstance(layer, nn.Conv2d) and layer.stride == (2, 2):
+                if len(set(lengths)) > 1:
+                    image = image * length_mask(lengths, image[:, 0])[:, None, :, None]
+                lengths = [(length + 1) // 2 for length in lengths]
+            image = layer(image)
+        return [clip[:, :length].transpose(0, 1).flatten(1) for clip, length in zip(image, lengths, strict=True)]
 
 
-def run_layer(layer: Any, padded: Tensor, packing: Packing, positions: Tensor) -> Tensor:
-    """`positions`, (2 * frames - 1, width), embeds each distance from a key to a query, the greatest first."""
-    hidden = packing.pack(padded)
-    hidden = hidden.add(layer.feed_forward1(layer.norm_feed_forward1(hidden)), alpha=0.5)
-    hidden = hidden + _attend(layer.self_attn, layer.norm_self_att(hidden), packing, positions)
-    hidden = hidden + _convolve(layer.conv, layer.norm_conv(hidden), packing)
-    hidden = hidden.add(layer.feed_forward2(layer.norm_feed_forward2(hidden)), alpha=0.5)
-    return packing.pad(layer.norm_out(hidden))
+class FeedForward(nn.Module):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.linear1 = nn.Linear(config.hidden_size, config.intermediate_size, config.attention_bias)
+        self.linear2 = nn.Linear(config.intermediate_size, config.hidden_size, config.attention_bias)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return self.linear2(F.silu(self.linear1(hidden), inplace=not hidden.requires_grad))
 
 
-def _attend(attention: Any, hidden: Tensor, packing: Packing, positions: Tensor) -> Tensor:
-    def heads(rows: Tensor) -> Tensor:
-        return rows.unflatten(-1, (-1, attention.head_dim)).transpose(-2, -3)
+class Attention(nn.Module):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        width, heads = config.hidden_size, config.num_attention_heads
+        self.q_proj, self.k_proj, self.v_proj, self.o_proj = (
+            nn.Linear(width, width, config.attention_bias) for _ in range(4)
+        )
+        self.relative_k_proj = nn.Linear(width, width, bias=False)
+        self.bias_u, self.bias_v = (nn.Parameter(torch.empty(heads, width // heads)) for _ in range(2))
+        self._known = torch.empty(0, device="cpu")  # the keys of all distances so far
 
-    queries, keys, values = (
-        heads(packing.pad(linear(hidden))) for linear in (attention.q_proj, attention.k_proj, attention.v_proj)
-    )
-    frames, distances = queries.shape[2], heads(attention.relative_k_proj(positions))
-    by_distance = torch.einsum("chqw,hdw->chqd", (queries + attention.bias_v[:, None]) * attention.scaling, distances)
-    # A query's scores for the keys are a window of those, which starts one place earlier for each later query.
-    skewed = F.pad(by_distance.flatten(2)[..., frames - 1 :], (0, 1))[..., : frames * max(2 * frames - 2, 1)]
-    by_key = skewed.unflatten(2, (frames, -1))[..., :frames].masked_fill(~packing.real[:, None, None], -torch.inf)
-    mixed = F.scaled_dot_product_attention(queries + attention.bias_u[:, None], keys, values, by_key)
-    return attention.o_proj(packing.pack(mixed.transpose(1, 2).flatten(2)))
+    def _distance_keys(self, frames: int, like: Tensor) -> Tensor:
+        if hasattr(self.relative_k_proj, "base_layer"):  # LoRA, whose weights change
+            return self.relative_k_proj(distances(frames, like))
+        if len(self._known) < 2 * frames - 1:
+            with torch.inference_mode(False):
+                self._known = self.relative_k_proj(distances(frames, like))
+        return self._known[len(self._known) // 2 - frames + 1 :][: 2 * frames - 1]
+
+    def forward(self, hidden: Tensor, packing: Packing) -> Tensor:
+        def heads(rows: Tensor) -> Tensor:
+            return rows.unflatten(-1, self.bias_u.shape).transpose(-2, -3)
+
+        queries, keys, values = (heads(packing.pad(part(hidden))) for part in (self.q_proj, self.k_proj, self.v_proj))
+        frames, scaled = queries.shape[2], (queries + self.bias_v[:, None]) * queries.shape[3] ** -0.5
+        by_distance = torch.einsum("chqw,hdw->chqd", scaled, heads(self._distance_keys(frames, hidden)))
+        # A query's scores for the keys are a window of those, which starts one place earlier for each later query.
+        skewed = F.pad(by_distance.flatten(2)[..., frames - 1 :], (0, 1))[..., : frames * max(2 * frames - 2, 1)]
+        by_key = skewed.unflatten(2, (frames, -1))[..., :frames].masked_fill(~packing.real[:, None, None], -torch.inf)
+        mixed = F.scaled_dot_product_attention(queries + self.bias_u[:, None], keys, values, by_key)
+        return self.o_proj(packing.pack(mixed.transpose(1, 2).flatten(2)))
 
 
-def _convolve(module: Any, hidden: Tensor, packing: Packing) -> Tensor:
-    gated, depthwise = packing.pad(F.glu(module.pointwise_conv1(hidden))), module.depthwise_conv
-    # As an image one pixel high with its channels last, which is how the frames lie in memory already.
-    image, kernel = gated[:, None].permute(0, 3, 1, 2), depthwise.weight[:, :, None]
-    mixed = F.conv2d(image, kernel, depthwise.bias, padding=(0, module.padding), groups=depthwise.groups)
-    return module.pointwise_conv2(module.activation(module.norm(packing.pack(mixed[:, :, 0].mT))))
+class Convolution(nn.Module):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        width, size, bias = config.hidden_size, config.conv_kernel_size, config.convolution_bias
+        self.pointwise_conv1 = nn.Linear(width, 2 * width, bias)
+        self.depthwise_conv = nn.Conv2d(width, width, (1, size), padding=(0, size // 2), groups=width, bias=bias)
+        self.norm = nn.BatchNorm1d(width)
+        self.pointwise_conv2 = nn.Linear(width, width, bias)
+
+    def forward(self, hidden: Tensor, packing: Packing) -> Tensor:
+        # As an image one pixel high with its channels last, which is how the frames lie in memory already.
+        image = packing.pad(F.glu(self.pointwise_conv1(hidden)))[:, None].permute(0, 3, 1, 2)
+        return self.pointwise_conv2(F.silu(self.norm(packing.pack(self.depthwise_conv(image)[:, :, 0].mT))))
+
+
+class Layer(nn.Module):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.feed_forward1, self.self_attn = FeedForward(config), Attention(config)
+        self.conv, self.feed_forward2 = Convolution(config), FeedForward(config)
+        self.norm_feed_forward1, self.norm_self_att, self.norm_conv, self.norm_feed_forward2, self.norm_out = (
+            nn.LayerNorm(config.hidden_size) for _ in range(5)
+        )
+
+    def forward(self, padded: Tensor, packing: Packing) -> Tensor:
+        hidden = packing.pack(padded)
+        hidden = hidden.add(self.feed_forward1(self.norm_feed_forward1(hidden)), alpha=0.5)
+        hidden = hidden + self.self_attn(self.norm_self_att(hidden), packing)
+        hidden = hidden + self.conv(self.norm_conv(hidden), packing)
+        hidden = hidden.add(self.feed_forward2(self.norm_feed_forward2(hidden)), alpha=0.5)
+        return packing.pad(self.norm_out(hidden))
+
+
+class FastConformer(nn.Module):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.subsampling = Subsampling(config)
+        self.layers = nn.ModuleList(Layer(config) for _ in range(config.num_hidden_layers))
+        self.input_scale = config.hidden_size**0.5 if config.scale_input else 1.0
+
+
+class Prediction(nn.Module):
+    """A transducer's prediction network."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        width = config.decoder_hidden_size
+        self.embedding = nn.Embedding.from_pretrained(torch.empty(config.vocab_size, width))
+        self.lstm = nn.LSTM(width, width, config.num_decoder_layers, batch_first=True)
+        self.decoder_projector = nn.Linear(width, width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.decoder_projector(self.lstm(self.embedding(tokens))[0])
+
+
+class Network(nn.Module):
+    """The encoder with its CTC layer, or with its transducer."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config, width = config, config.encoder_config.hidden_size
+        self.encoder = FastConformer(config.encoder_config)
+        if config.durations:
+            self.encoder_projector, self.decoder = nn.Linear(width, config.decoder_hidden_size), Prediction(config)
+            outputs = config.vocab_size + len(config.durations)
+            self.joint = nn.ModuleDict({"head": nn.Linear(config.decoder_hidden_size, outputs)})
+        else:
+            self.ctc_head = nn.Linear(width, config.vocab_size)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(self.parameters()).dtype

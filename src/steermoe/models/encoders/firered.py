@@ -15,7 +15,8 @@ from steermoe.models.encoders.base import Encoded, Steer, length_mask, run_layer
 from steermoe.models.encoders.conformer import Conformer
 from steermoe.models.encoders.firered_layers import STRIDE, Network, Sizes, embed_distances
 from steermoe.models.encoders.kaldi import HOP, Filterbank
-from steermoe.models.hub import CHECKPOINT, CMVN, check_finite, check_unchanged, read_checkpoint
+from steermoe.models.hub import CHECKPOINT, CMVN, check_unchanged, read_checkpoint
+from steermoe.models.weights import check_finite
 from steermoe.runtime.placement import Placement
 
 PREFIX = "encoder."

@@ -15,7 +15,7 @@ from transformers.audio_utils import mel_filter_bank
 from steermoe.audio.reading import SAMPLE_RATE, Waveform
 from steermoe.models.config import Base
 from steermoe.models.encoders.base import Encoded, Steer, run_layers
-from steermoe.models.quantized import load_frozen
+from steermoe.models.pretrained import frozen
 from steermoe.runtime.kernels import attend
 from steermoe.runtime.placement import Placement
 
@@ -38,7 +38,7 @@ class WhisperEncoder:
     cpu_batch = 0.0  # one clip at a time
 
     def __init__(self, base: Base, placement: Placement) -> None:
-        self.model = load_frozen(AutoModelForSpeechSeq2Seq, base, placement.exact if placement.training else placement)
+        self.model = frozen(AutoModelForSpeechSeq2Seq, base, placement.exact if placement.training else placement)
         config = self.model.config
         self.width: int = config.d_model
         self.blocks = self.model.model.encoder.layers

@@ -13,8 +13,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from transformers import Cache, GradientCheckpointingLayer
-from transformers.cache_utils import DynamicLayer
 
 from steermoe.models.encoders.base import length_mask
 from steermoe.models.llm.cross_attention import CrossAttention
@@ -24,6 +22,8 @@ from steermoe.models.lora import LoRA
 from steermoe.models.prefix_tree import Match
 from steermoe.models.search import Beam, Forced, Hypothesis, Rules, Sampling, finish, searching
 
+Cache = Any  # transformers' own, which is imported only once there is an LLM
+
 
 def _unstrided(_: nn.Module, hidden: tuple[Tensor]) -> Tensor:
     """Given a slice, such as each row's last position, torch would copy the whole output layer for each row."""
@@ -32,6 +32,8 @@ def _unstrided(_: nn.Module, hidden: tuple[Tensor]) -> Tensor:
 
 class LLM:
     def __init__(self, model: Any, tokenizer: Any, attention: CrossAttention | None = None) -> None:
+        from transformers import GradientCheckpointingLayer
+
         self.model, self.attention = model, attention
         self.chat = Chat(tokenizer)
         self.layers = nn.ModuleList(part for part in model.modules() if isinstance(part, GradientCheckpointingLayer))
@@ -50,7 +52,7 @@ class LLM:
         if not self._takes_positions:
             inputs.pop("position_ids", None)
         output = self.model(**inputs, **{self._cache: cache})
-        return output.logits, next((value for value in output.values() if isinstance(value, Cache)), None)
+        return output.logits, next((value for value in output.values() if hasattr(value, "reorder_cache")), None)
 
     def _trained_parts(self, prompts: Sequence[Prompt], context: Sequence[Tensor] | None, where: Tensor) -> ExitStack:
         """For one pass: cross-attention if there is context to read, and no LoRA for plain text."""
@@ -71,6 +73,8 @@ class LLM:
         None for sliding or recurrent layers, which take neither a tree nor several tokens upon a cache, and for
         a model that cannot be given a tree's positions.
         """
+        from transformers.cache_utils import DynamicLayer
+
         if not self.chat.opening or not self._takes_positions:
             return None
         with torch.inference_mode(False), torch.no_grad():

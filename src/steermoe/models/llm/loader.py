@@ -3,15 +3,13 @@
 from functools import cached_property
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from steermoe.errors import SteerMoEError
 from steermoe.models.config import Architecture, Base
-from steermoe.models.hub import pretrained
+from steermoe.models.hub import read_config
 from steermoe.models.llm.causal import LLM
 from steermoe.models.llm.cross_attention import CrossAttention
 from steermoe.models.llm.prompts import Chat
-from steermoe.models.quantized import load_frozen
 from steermoe.runtime.placement import Placement
 
 
@@ -28,11 +26,17 @@ class LLMLoader:
 
     @cached_property
     def width(self) -> int:
-        return pretrained(AutoConfig, self._base).get_text_config().hidden_size
+        if width := read_config(self._base).get("hidden_size"):
+            return int(width)
+        from steermoe.models.pretrained import llm_width
+
+        return llm_width(self._base)
 
     @cached_property
     def chat(self) -> Chat:
-        return Chat(pretrained(AutoTokenizer, self._base))
+        from steermoe.models.pretrained import load_tokenizer
+
+        return Chat(load_tokenizer(self._base))
 
     @property
     def loaded(self) -> LLM:
@@ -62,5 +66,6 @@ class LLMLoader:
         return self.shape.llm == other.shape.llm and not any(shape.attention or shape.llm_lora for shape in shapes)
 
     def _load(self, placement: Placement) -> LLM:
-        model = load_frozen(AutoModelForCausalLM, self._base, placement)
-        return LLM(model, self.chat.tokenizer, self.attention)
+        from steermoe.models.pretrained import causal_llm
+
+        return LLM(causal_llm(self._base, placement), self.chat.tokenizer, self.attention)

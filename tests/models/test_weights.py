@@ -5,10 +5,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from tiny import CPU, note_calls
-from transformers import AutoModelForCausalLM
 
-from steermoe.models import quantized
+from steermoe.models import weights
 from steermoe.models.config import Base
+from steermoe.models.pretrained import causal_llm
 
 
 @pytest.fixture
@@ -18,12 +18,12 @@ def cache(tmp_path, monkeypatch):
 
 
 def logits(folder):
-    model = quantized.load_frozen(AutoModelForCausalLM, Base(id=str(folder)), replace(CPU, int8=True))
+    model = causal_llm(Base(id=str(folder)), replace(CPU, int8=True))
     return model(torch.tensor([[3, 4, 5]])).logits
 
 
 def test_weights_are_converted_once_and_again_if_their_file_is_cut(llm, cache, monkeypatch):
-    conversions, first = note_calls(monkeypatch, quantized, "save_file"), logits(llm)
+    conversions, first = note_calls(monkeypatch, weights, "save_file"), logits(llm)
     assert torch.equal(logits(llm), first) and len(conversions) == 1
     (file,) = cache.rglob("*.safetensors")
     file.write_bytes(file.read_bytes()[:-100])
@@ -32,8 +32,8 @@ def test_weights_are_converted_once_and_again_if_their_file_is_cut(llm, cache, m
 
 def test_other_weights_in_the_same_folder_get_a_file_of_their_own(llm, cache, tmp_path):
     before = logits(folder := shutil.copytree(llm, tmp_path / "llm"))
-    weights = {name: -tensor for name, tensor in load_file(folder / "model.safetensors").items()}
-    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    negated = {name: -tensor for name, tensor in load_file(folder / "model.safetensors").items()}
+    save_file(negated, folder / "model.safetensors", {"format": "pt"})
     assert not torch.allclose(logits(folder), before) and len([*cache.rglob("*.safetensors")]) == 2
 
 

@@ -1,9 +1,7 @@
-from itertools import pairwise
 
-import numpy as np
 import pytest
 import torch
-from tiny import LANGUAGES, Killed, build, encode, kill_at, note_calls, sound, spoken
+from tiny import LANGUAGES, Killed, build, encode, kill_at, note_calls, sound
 
 from steermoe import Model, SteerMoEError, session
 from steermoe.decoding.turns import End, Turn, map_turns
@@ -90,30 +88,6 @@ def test_any_number_of_samples_is_heard_and_timed(encoders, llm, kind):
     for (segment,), length in zip((transcript.segments for transcript in found), lengths, strict=True):
         assert segment.end == round(length / 16000, 3)
         assert all(0 <= word.start <= word.end <= segment.end for word in segment.words)
-
-
-@pytest.mark.parametrize("seed", [0, 1])
-def test_audio_in_any_pieces_gives_what_the_whole_recording_gives(encoders, llm, seed):
-    model, options = Model(build(encoders["tdt"], llm)), {"context": "both", "beam": 2, "words": True}
-    recording = spoken(*["meeting", 3, "yes", 4, "order", 2] * 5)
-    expected = list(model.transcribe(recording, rate=16000, **options).segments)
-    cuts = sorted([0, 0, 1, *np.random.default_rng(seed).integers(0, len(recording), 4 + 30 * seed), len(recording)])
-    stream = model.session(**options)
-    early = [segment for start, end in pairwise(cuts) for segment in stream.push(recording[start:end])]
-    assert len(expected) > 8 and early
-    assert early + stream.close() == expected
-    assert stream.close() == []
-
-
-@pytest.mark.parametrize("samples", [np.zeros((2, 9)), np.zeros(9, np.int16), np.array([np.nan])])
-def test_a_stream_takes_one_channel_of_finite_floats(core, samples):
-    with pytest.raises(SteerMoEError, match="one channel of finite floats"):
-        Model(core).session().push(samples)
-
-
-def test_a_stream_cannot_tell_speakers_apart(core):
-    with pytest.raises(SteerMoEError, match="need the whole recording"):
-        Model(core).session(speakers=True)
 
 
 def conversation(core, seed, **options):

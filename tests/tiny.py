@@ -232,7 +232,7 @@ def encode(samples, format="wav", codec="pcm_s16le", rate=SAMPLE_RATE, **options
     buffer = io.BytesIO()
     with av.open(buffer, "w", format=format, options=options) as file:
         stream = file.add_stream(codec, rate=rate, layout=layout)
-        if codec == "aac":  # at more bits than a frame can hold, FFmpeg's encoder may never return
+        if codec in ("aac", "wmav2"):  # at more bits than a frame can hold, FFmpeg's AAC encoder may never return
             stream.codec_context.bit_rate = 48000
         file.mux(stream.encode(frame) + stream.encode(None))
     return buffer.getvalue()

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from steermoe.errors import SteerMoEError
-from steermoe.transcripts.results import Loss, Segment, Transcript, Word
+from steermoe.transcripts.results import Loss, Segment, Transcript, Update, Word
 
 if TYPE_CHECKING:
     from steermoe.api import Model, load
@@ -23,6 +23,7 @@ __all__ = [
     "Segment",
     "SteerMoEError",
     "Transcript",
+    "Update",
     "Word",
     "dry_run",
     "load",

@@ -4,23 +4,20 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
-from steermoe.audio.reading import BLOCK, Audio, Waveform, audio_name
+from steermoe.audio.reading import Audio, audio_name
 from steermoe.chat import answering, check_question, prompts_about
-from steermoe.decoding.segments import Decoded
 from steermoe.decoding.turns import Turn, row_languages
 from steermoe.errors import SteerMoEError
 from steermoe.evaluation.inspection import GROUP_CLIPS, MOST_GROUPS, Inspection, inspect
 from steermoe.evaluation.report import Report, evaluate
+from steermoe.live import Live
 from steermoe.manifest import Row, StrPath, read_manifest, rows_of
 from steermoe.models.model import SteerMoE
 from steermoe.options import ANSWER_TOKENS, DecodeOptions, Grouping, Precision
 from steermoe.recordings import Recording, Watch, transcribe
 from steermoe.runtime.placement import choose_placement
-from steermoe.session import Session
 from steermoe.store import load_model
-from steermoe.transcripts.results import Segment, Transcript
+from steermoe.transcripts.results import Transcript
 
 
 def load(
@@ -35,35 +32,6 @@ def load(
 
 def _recording(audio: Audio | Row, rate: int | None = None) -> Recording:
     return Recording(audio) if isinstance(audio, Row) else Recording(Row.of(audio_name(audio)), audio, rate)
-
-
-class Stream:
-    """One conversation. Each segment is returned once, when later turns can no longer change it."""
-
-    def __init__(self, session: Session) -> None:
-        if session.options.speakers or session.options.turns:
-            raise SteerMoEError("speakers and turns need the whole recording: use transcribe")
-        self._session = session
-
-    def push(self, samples: Waveform) -> list[Segment]:
-        """The next samples: one channel of floats from -1 to 1, at 16 kHz."""
-        samples = np.asarray(samples)
-        if samples.ndim != 1 or samples.dtype.kind != "f" or not np.isfinite(samples).all():
-            raise SteerMoEError("push takes one channel of finite floats, at 16 kHz")
-        if self._session.closed:
-            raise SteerMoEError("this session is closed; begin another with model.session()")
-        segments = []
-        for start in range(0, len(samples), BLOCK):  # so that memory does not grow with a long piece
-            self._session.push_audio(samples[start : start + BLOCK].astype(np.float32))
-            segments += self._segments()
-        return segments
-
-    def close(self) -> list[Segment]:
-        self._session.close()
-        return self._segments()
-
-    def _segments(self) -> list[Segment]:
-        return [event.segment for event in self._session.events() if isinstance(event, Decoded) and event.segment.text]
 
 
 class Model:
@@ -91,9 +59,9 @@ class Model:
         """
         return transcribe(self.core, [*map(_recording, recordings)], DecodeOptions.of(options), watch)
 
-    def session(self, **options: Any) -> "Stream":
-        """For a conversation whose audio comes in pieces."""
-        return Stream(Session(self.core, DecodeOptions.of(options)))
+    def session(self, *, partials: bool = True, revisions: bool = True, **options: Any) -> Live:
+        """For a conversation whose audio comes in pieces: `push` samples, read `events`, and `close` it."""
+        return Live(self.core, DecodeOptions.of(options), partials, revisions)
 
     def ask(self, question: str, audio: Audio | None = None, **options: Any) -> str:
         """Answer a question about `audio`. Without audio this is the plain LLM, decoded greedily."""

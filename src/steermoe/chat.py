@@ -52,9 +52,12 @@ def answer(model: SteerMoE, prompts: Sequence[Prompt], max_tokens: int) -> list[
 
 @torch.inference_mode()
 def answering(
-    model: SteerMoE, prompt: Prompt, max_tokens: int, sampling: Sampling | None = None
+    model: SteerMoE, prompt: Prompt, max_tokens: int, sampling: Sampling | None = None, stops: Sequence[str] = ()
 ) -> Iterator[tuple[str, Hypothesis | None]]:
-    """After each token, the whole characters that it adds to the answer; after the last, the answer too."""
+    """After each token, the whole characters that it adds to the answer; after the last, the answer too.
+
+    It ends before the first of `stops`, so whatever may be the start of one is held back.
+    """
     sent = 0
     with model.lock:
         steps = model.llm.writing([prompt], _budgets(model, [prompt], max_tokens), 1, False, sampling)
@@ -63,8 +66,13 @@ def answering(
         with model.lock:  # a token at a time, so that a caller who stops reading holds nobody up
             return next(steps, None)
 
-    for (search,) in iter(step, None):
+    for written, (search,) in enumerate(iter(step, None), 1):
         text = search.text if search.done else search.text.rstrip("\ufffd")
+        if places := [text.index(stop) for stop in stops if stop in text]:
+            yield text[sent : min(places)], Hypothesis(text[: min(places)], 0.0, written)
+            return
+        held = [size for stop in stops for size in range(len(stop)) if text.endswith(stop[:size]) and not search.done]
+        text = text[: len(text) - max(held, default=0)]
         yield text[sent:], search.finished[0] if search.done else None
         sent = max(sent, len(text))
 

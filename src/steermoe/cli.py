@@ -55,6 +55,21 @@ Speakers = Annotated[bool, Option("--speakers", help="Tell the voices apart.")]
 SpeakerCount = Annotated[int | None, Option(min=1, help="How many there are, if you know; implies --speakers.")]
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("steermoe", version("steermoe"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_print_version, is_eager=True, help="Print it.")] = False,
+) -> None:
+    pass
+
+
 def _keywords(words: list[str] | None, file: Path | None, encoding: str) -> list[str]:
     from steermoe.manifest import read_lines
 
@@ -86,6 +101,10 @@ def transcribe(
     output_dir: Annotated[
         Path | None, Option(help="Write a file for each input here; a rerun skips those that are done.")
     ] = None,
+    live: Annotated[bool, Option("--live", help="Print each turn of standard input as soon as it ends.")] = False,
+    rate: Annotated[
+        int | None, Option(min=8000, max=192_000, help="With --live: the input is bare 16-bit samples at this rate.")
+    ] = None,
     encoding: Encoding = "utf-8-sig",
     device: Device = "auto",
     dtype: Dtype = "auto",
@@ -95,9 +114,40 @@ def transcribe(
     options = DecodeOptions(
         decode, beam, language, context, keywords, script, words, speaker_count or speakers, turns, encoding, track
     )
+    if live or rate:
+        if not live or inputs != [Path("-")] or output_dir or track is not None:
+            raise SteerMoEError("live audio is read by `transcribe - --live`, which takes no --output-dir or --track")
+        from steermoe import captions
+        from steermoe.audio.streams import read_pipe
+
+        return captions.run(read_pipe(sys.stdin.buffer, rate), lambda: _load(model, device, dtype), options, format)
     from steermoe import jobs
 
     raise typer.Exit(not jobs.run(inputs, model, lambda: _load(model, device, dtype), options, format, output_dir))
+
+
+@app.command()
+def listen(
+    microphone: Annotated[str | None, Option(help="Its number, or a part of its name.")] = None,
+    model: ModelName = "default",
+    decode: Mode = None,
+    beam: Beam = BEAM,
+    language: Language = None,
+    context: Context = None,
+    keyword: Keyword = None,
+    keyword_file: KeywordFile = None,
+    script: Hanzi = None,
+    format: Annotated[Format | None, Option(help="txt, or jsonl with partial words and revisions.")] = None,
+    encoding: Encoding = "utf-8-sig",
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+) -> None:
+    """Transcribe a microphone, until Ctrl-C."""
+    options = DecodeOptions(decode, beam, language, context, _keywords(keyword, keyword_file, encoding), script)
+    from steermoe import captions
+    from steermoe.audio.streams import read_microphone
+
+    captions.run(read_microphone(microphone), lambda: _load(model, device, dtype), options, format)
 
 
 @app.command()
@@ -254,13 +304,17 @@ def serve(
     max_requests: Annotated[int, Option(min=1, help="Running or waiting; more get 429.")] = Limits.requests,
     max_megabytes: Annotated[float, Option(min=0, help="Of an upload.")] = Limits.megabytes,
     max_hours: Annotated[float, Option(min=0, help="Of the audio in an upload.")] = Limits.hours,
+    allow_origin: Annotated[
+        list[str] | None, Option(help="A site whose pages may call it, as https://example.org; may be repeated.")
+    ] = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
 ) -> None:
     """Serve OpenAI's transcription and chat API, and a page for browsers."""
     from steermoe.server.run import serve
 
-    options, limits = DecodeOptions(decode, beam, context=context), Limits(max_requests, max_megabytes, max_hours)
+    options = DecodeOptions(decode, beam, context=context)
+    limits = Limits(max_requests, max_megabytes, max_hours, tuple(allow_origin or ()))
     serve(lambda: _load(model, device, dtype).core, options, host, port, api_key, limits)
 
 

@@ -1,5 +1,6 @@
 """What a caller may choose when decoding. Light enough for `--help` to import."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from os import PathLike
@@ -69,7 +70,13 @@ class Limits:
 
     requests: int = 64  # running or waiting
     megabytes: float = 512  # of an upload
-    hours: float = 4  # of its audio
+    hours: float = 4  # of its audio, or of a live session's
+    origins: tuple[str, ...] = ()  # other sites whose pages may call it
+
+    def __post_init__(self) -> None:
+        for origin in self.origins:
+            if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/\s*A-Z]+", origin):
+                raise SteerMoEError(f"origin {origin!r}: give it as a browser does, such as https://example.org:8443")
 
 
 def check_text(text: str, name: str) -> None:

@@ -12,6 +12,11 @@ T = TypeVar("T")
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def shares_terminal() -> bool:
+    """Whether what is printed goes to a terminal too, and so has to go above whatever is drawn there."""
+    return console.is_terminal and Console().is_terminal
+
+
 def bar() -> Progress:
     """With the time left. Nothing is drawn unless a terminal shows it."""
     return Progress(
@@ -19,7 +24,7 @@ def bar() -> Progress:
         MofNCompleteColumn(),
         console=console,
         transient=True,
-        redirect_stdout=console.is_terminal and Console().is_terminal,
+        redirect_stdout=shares_terminal(),
         disable=not (console.is_terminal and logging.getLogger("steermoe").isEnabledFor(logging.WARNING)),
     )
 

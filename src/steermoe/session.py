@@ -6,7 +6,8 @@ Audio or turns are pushed in, and events come out in the same order. A turn take
 2. `first_pass` chooses its language by those scores and its neighbours', and searches for its N-best list.
 3. `second_pass` rescores that list with its neighbours' words, and so chooses its transcript.
 
-Between two steps a turn waits in a `Window` until its later neighbours have caught up.
+Between two steps a turn waits in a `Window` until its later neighbours have caught up. Live audio cannot wait. There
+a turn takes the steps with its earlier neighbours alone, and `revise` repeats the last two once the later ones come.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,19 +16,17 @@ from typing import Any, TypeVar
 
 import torch
 
-from steermoe.audio.reading import Waveform
-from steermoe.audio.voice import Piece, TurnFinder
-from steermoe.decoding.first_pass import FirstPass, first_pass, transcribe_listed
+from steermoe.decoding.first_pass import FirstPass, first_pass, reconsider, transcribe_listed
 from steermoe.decoding.identification import Identified, identify
 from steermoe.decoding.neighbours import InContext, Window
 from steermoe.decoding.rescoring import TurnInContext, second_pass
 from steermoe.decoding.segments import Decoded, finalize
-from steermoe.decoding.turns import End, Turn, heard_languages, read_ahead
+from steermoe.decoding.turns import End, Turn, read_ahead
 from steermoe.errors import SteerMoEError
 from steermoe.models.llm.context import Neighbour
 from steermoe.models.model import SteerMoE
 from steermoe.options import DecodeOptions
-from steermoe.text.languages import variety_of
+from steermoe.runtime.batching import map_grouped
 from steermoe.transcripts.results import Segment
 
 T = TypeVar("T")
@@ -58,49 +57,49 @@ def load_llm(model: SteerMoE, options: DecodeOptions) -> None:
 class Session:
     """Turns with one set of options. Adjacent ones that share a `Turn.session` are each other's context."""
 
-    def __init__(self, model: SteerMoE, options: DecodeOptions, before: Sequence[Neighbour] = ()) -> None:
-        """`before` is what was said before the first turn."""
-        self.model, self.options = model, with_defaults(model, options)
-        self._languages = heard_languages(model, options.language)
-        self._finder = TurnFinder(model.encoder.window)
+    def __init__(
+        self, model: SteerMoE, options: DecodeOptions, before: Sequence[Neighbour] = (), revising: bool = False
+    ) -> None:
+        """`before` is what was said before the first turn. If it is `revising`, no turn waits for later ones."""
+        self.model, self.options, self.revising = model, with_defaults(model, options), revising
         self.closed = False
-        sides = self.options.context or "none"
+        sides = "past" if revising else self.options.context or "none"
         self._identified: Window[Identified] = Window(sides)
         self._searched: Window[FirstPass] = Window(sides, options.keywords, before)
+        self._shown: Window[FirstPass] = Window("both", options.keywords, before)
         # What waits for each step. A step that fails leaves its queue as it was, so it can be tried again.
         self._to_identify: list[Turn | End] = []
         self._to_search: list[InContext[Identified] | End] = []
         self._to_rescore: list[TurnInContext | End] = []
+        self._to_revise: list[TurnInContext | End] = []
 
     def push(self, items: Iterable[Turn | End]) -> None:
         self._to_identify += items
 
-    def push_audio(self, samples: Waveform) -> None:
-        """The next samples of one conversation, at 16 kHz. They are cut into turns at pauses."""
-        self._push_pieces(self._finder.push(samples))
-
     def close(self) -> None:
         """Nothing more will be pushed, so the last turns need not wait for later ones."""
-        self._push_pieces(self._finder.close())
         self.closed = True
 
     def events(self) -> list[Event]:
         """Decode as far as is possible now. Each event comes once."""
         return advance([self])[0]
 
-    def _push_pieces(self, pieces: Iterable[Piece]) -> None:
-        variety = variety_of(self.options.language)
-        self.push(
-            Turn(f"@{piece.start:.2f}", piece.samples, self._languages, piece.start, id(self), variety=variety)
-            for piece in pieces
-        )
+    @property
+    def has_work(self) -> bool:
+        return bool(self._to_identify) or self.closed
+
+    @property
+    def revisable(self) -> int:
+        """The turns that wait for `revise`."""
+        return len(self._to_revise)
 
     def _take_identified(self, results: Iterable[list[Identified] | End]) -> None:
         items: Iterable[Identified | End] = (p for own in results for p in ([own] if isinstance(own, End) else own))
         self._to_search += self._slide(self._identified, items)
 
-    def _take_searched(self, results: Iterable[FirstPass | End]) -> None:
+    def _take_searched(self, results: Sequence[FirstPass | End]) -> None:
         self._to_rescore += self._slide(self._searched, results)
+        self._to_revise += self._slide(self._shown, results) if self.revising else []
 
     def _slide(self, window: Window[Any], items: Iterable[Any]) -> list[Any]:
         return [ready for item in items for ready in window.add(item)] + (window.flush() if self.closed else [])
@@ -120,8 +119,12 @@ def advance(sessions: Sequence[Session]) -> list[list[Event]]:
         return first_pass(model, turns, options)
 
     def rescored(turns: list[TurnInContext]) -> list[Decoded]:
-        per_turn = [own.options for own in sessions for item in own._to_rescore if not isinstance(item, End)]
-        return finalize(turns, second_pass(turns, options), per_turn)
+        owners = [own for own in sessions for item in own._to_rescore if not isinstance(item, End)]
+        # The LLM's choice among hypotheses is left to the revision, where there is one.
+        hurried = replace(options, decode="draft") if options.decode == "joint" else options
+        ways = [hurried if own.revising else options for own in owners]
+        lists = map_grouped(lambda way, own: second_pass(own, way), turns, ways)
+        return finalize(turns, lists, [own.options for own in owners])
 
     with model.lock:
         for session, parts in zip(sessions, _step(identified, [own._to_identify for own in sessions]), strict=True):
@@ -129,6 +132,19 @@ def advance(sessions: Sequence[Session]) -> list[list[Event]]:
         for session, passes in zip(sessions, _step(searched, [own._to_search for own in sessions]), strict=True):
             session._take_searched(passes)
         return _step(rescored, [own._to_rescore for own in sessions])
+
+
+@torch.inference_mode()
+def revise(sessions: Sequence[Session]) -> list[list[Event]]:
+    """For `revising` sessions, as `advance`: the turns whose later neighbours have come, decoded with those too."""
+    model, options = sessions[0].model, sessions[0].options
+
+    def revised(turns: list[TurnInContext]) -> list[Decoded]:
+        turns = reconsider(model, turns, options)
+        return finalize(turns, second_pass(turns, options), [own.options for own in sessions for _ in own._to_revise])
+
+    with model.lock:
+        return _step(revised, [own._to_revise for own in sessions])
 
 
 def _step(work: Callable[[list[T]], Sequence[R]], queues: Sequence[list[T | End]]) -> list[list[R | End]]:

@@ -28,9 +28,9 @@ def serve():
     """Start a real server on a free port of loopback."""
     started = []
 
-    def start(core, key=None, beam=1, **limits):
+    def start(core, key=None, beam=1, context=None, **limits):
         listener = socket.create_server(("127.0.0.1", 0))
-        app = create_app(core, DecodeOptions(beam=beam), key, Limits(**limits))
+        app = create_app(core, DecodeOptions(beam=beam, context=context), key, Limits(**limits))
         server, url = (
             uvicorn.Server(uvicorn.Config(app, log_level="warning")),
             f"http://127.0.0.1:{listener.getsockname()[1]}",

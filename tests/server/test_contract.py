@@ -139,7 +139,7 @@ def test_streamed_chinese_and_emoji_come_in_whole_characters(client, core):
         ),
         (transcribe, {"language": "xx"}, 400, "choose from"),
         (transcribe, {"model": "whisper-9"}, 404, "default"),
-        (transcribe, {"temperature": 0.5}, 400, "temperature"),
+        (transcribe, {"temperature": 1.5}, 400, "temperature"),
         (transcribe, {"include": ["logprobs"]}, 400, "include"),
         (transcribe, {"known_speaker_names": ["Al"]}, 400, "known_speaker_names"),
         (transcribe, {"timestamp_granularities": ["word"]}, 400, "timestamp_granularities"),
@@ -166,3 +166,30 @@ def test_a_damaged_upload_gives_its_words_and_names_the_loss(serve, core):
     assert transcribe.create(model="default", file=file).lost == [{"start": pytest.approx(1, abs=0.01), "end": None}]
     plain = transcribe.with_raw_response.create(model="default", file=file, response_format="srt")
     assert "lost from 1.00 s on" in plain.headers["Steermoe-Warning"]
+
+
+def test_what_clients_commonly_send_works(client):
+    found = transcribe(
+        client, model="whisper-1", temperature=0.2, language="de", response_format="verbose_json"
+    ).parse()
+    assert found.language == "german" and found.text == transcribe(client, language="de").parse().text
+    plain = complete(client, "Ann: Why?").parse().choices[0].message.content
+    named = {"messages": [{"role": "user", "name": "Ann", "content": "Why?"}], "metadata": {"trace": "1"}}
+    assert complete(client, temperature=2, top_p=0.001, **named).parse().choices[0].message.content == plain
+
+
+def test_an_answer_ends_before_its_stop_also_in_a_stream(serve, core, monkeypatch):
+    monkeypatch.setattr(core.llm, "spell", lambda tokens: "one, and two. And three"[: len(tokens)])
+    client, fields = serve(core).client, {"stop": ["and three", ". And"], "max_tokens": 30}
+    (choice,) = complete(client, **fields).parse().choices
+    assert (choice.message.content, choice.finish_reason) == ("one, and two", "stop")
+    chunks = complete(client, stream=True, **fields).parse()
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "one, and two"
+
+
+def test_only_listed_origins_may_call(serve, core):
+    client = serve(core, key="secret", origins=("https://a.example",)).client
+    allowed = transcribe(client, extra_headers={"Origin": "https://a.example"})
+    assert allowed.headers["access-control-allow-origin"] == "https://a.example"
+    with pytest.raises(openai.PermissionDeniedError):
+        transcribe(client, extra_headers={"Origin": "https://a.example.org"})

@@ -52,14 +52,17 @@ def _detector() -> Any:
     return load_silero_vad(sequence=True)
 
 
-def voice_activity(samples: Waveform, levelled: bool = True) -> NDArray[np.float32]:
-    """For each `FRAME`, the probability of speech; if `levelled`, however quiet it is beside other voices or rumble."""
+def voice_activity(samples: Waveform, levelled: bool = True, skipped: int = 0) -> NDArray[np.float32]:
+    """For each `FRAME`, the probability of speech; if `levelled`, however quiet it is beside other voices or rumble.
+
+    The first samples may be `skipped`, and then only set the gain.
+    """
     with _LOADING:
         detector = _detector()
     if not levelled:
-        return detector.audio_forward(samples * _overall_gain(samples)).ravel()
+        return detector.audio_forward(samples[skipped:] * _overall_gain(samples)).ravel()
     voices = _without_rumble(samples)
-    return detector.audio_forward(voices * np.repeat(_gains(voices), FRAME)[: len(voices)]).ravel()
+    return detector.audio_forward(voices[skipped:] * np.repeat(_gains(voices), FRAME)[skipped : len(voices)]).ravel()
 
 
 def _without_rumble(samples: Waveform) -> Waveform:
@@ -124,18 +127,24 @@ def needs_cutting(samples: Waveform) -> bool:
     return bool((np.diff(np.flatnonzero(speech)) > LONG_PAUSE * FRAME_RATE).any() or _level_changes(samples, speech))
 
 
-def _end(
-    samples: Waveform, activity: NDArray[np.float32], first: int, most: int, pause: float | None, levelled: bool
-) -> int:
-    """The frame at which the turn whose speech begins at `first` ends; `most` at the latest."""
-    pauses = [(start, stop) for start, stop in _pauses(activity >= SPEECH) if first < start < most]
-    changes = _level_changes(samples[: most * FRAME], activity[:most] >= SPEECH) if levelled else ()
+def turn_end(
+    samples: Waveform,
+    speech: NDArray[np.bool_],
+    most: int,
+    pause: float | None,
+    levelled: bool = True,
+    going_on: bool = False,
+) -> int | None:
+    """The frame at which the first turn ends; `most` at the latest. None if the audio is `going_on` and must tell."""
+    first, longest = int(speech.argmax()), pause or PAUSE[0]
+    pauses = [(start, stop) for start, stop in _pauses(speech) if first < start < most]
+    changes = _level_changes(samples[: most * FRAME], speech[:most]) if levelled else ()
     for start, stop in pauses:
-        enough = pause or np.interp((start - first) / FRAME_RATE, LASTED, PAUSE)
-        if stop - start >= enough * FRAME_RATE or stop == len(activity) or start in changes:
+        enough = min(longest, max(1.0, longest) * float(np.interp((start - first) / FRAME_RATE, LASTED, PAUSE)))
+        if stop - start >= enough * FRAME_RATE or (stop == len(speech) and not going_on) or start in changes:
             return min(most, stop if stop - start < 2 else start + min(MARGIN, (stop - start) // 2))
-    if len(activity) <= most:
-        return len(activity)
+    if len(speech) <= most:
+        return None if going_on else len(speech)
     if late := [(stop - start, start) for start, stop in pauses if start > most // 3]:
         length, start = max(late)
         return min(most, start + length // 2)
@@ -179,7 +188,8 @@ class TurnFinder:
         while len(self._activity) > (0 if final else self._ahead):
             speech = np.flatnonzero(self._activity >= SPEECH)
             if len(speech) and speech[0] <= MARGIN:
-                done = _end(self._samples, self._activity, speech[0], self._most, self._pause, self._levelled)
+                done = turn_end(self._samples, self._activity >= SPEECH, self._most, self._pause, self._levelled)
+                assert done is not None
                 yield Piece(self._offset / FRAME_RATE, self._samples[: done * FRAME].copy())
             else:
                 done = speech[0] - MARGIN if len(speech) else len(self._activity) - (0 if final else MARGIN)

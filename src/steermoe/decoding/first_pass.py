@@ -59,6 +59,19 @@ def first_pass(model: SteerMoE, turns: Sequence[InContext[Identified]], options:
     return search(turns, choose_languages(model, turns), options)
 
 
+def reconsider(
+    model: SteerMoE, turns: Sequence[InContext[FirstPass]], options: DecodeOptions
+) -> list[InContext[FirstPass]]:
+    """Search those turns again whose language is another by the neighbours that they have now."""
+    sources = [InContext(turn.item.source.item, turn.context) for turn in turns]
+    choices = choose_languages(model, sources)
+    changed = [index for index, turn in enumerate(turns) if choices[index].language != turn.item.language]
+    again = dict(
+        zip(changed, search([sources[i] for i in changed], [choices[i] for i in changed], options), strict=True)
+    )
+    return [InContext(again.get(index, turn.item), turn.context) for index, turn in enumerate(turns)]
+
+
 def search(
     turns: Sequence[InContext[Identified]], choices: Sequence[Choice], options: DecodeOptions
 ) -> list[FirstPass]:

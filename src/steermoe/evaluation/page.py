@@ -1,13 +1,15 @@
-"""A report as one self-contained HTML page: the scores, then each row's aligned errors, worst first."""
+"""A report as one HTML page: the scores, then each row's aligned errors, worst first."""
 
 from collections.abc import Mapping, Sequence
 from html import escape
+from os.path import relpath
+from urllib.request import pathname2url
 
 from rapidfuzz.distance import Levenshtein
 
 from steermoe.evaluation.context import Effect
 from steermoe.evaluation.scoring import Rate, Rates, Score, count_errors
-from steermoe.manifest import Labels
+from steermoe.manifest import Labels, Row, StrPath
 from steermoe.text.languages import UNSPACED
 from steermoe.text.normalize import tokens
 
@@ -22,6 +24,7 @@ td:first-child, th:first-child { text-align: left; padding-left: 0 }
 article { border-top: 1px solid #8884; padding: .5rem 0 }
 article p { margin: .1rem 0 }
 small, summary { opacity: .7; font-size: .85rem }
+audio { display: block; height: 2rem; max-width: 100% }
 del { background: #e5484d40 }
 ins { background: #3e8bff40 }
 """
@@ -50,8 +53,16 @@ def _rate_row(name: str, rate: Rates) -> str:
     return f"<tr>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
 
 
-def _article(row: Labels, text: str, errors: int, total: int) -> str:
-    return f"""<article><small>{escape(row.id)}: {errors} of {total} wrong</small>
+def _player(row: Row, folder: StrPath) -> str:
+    """The audio stays where it is, so the page plays it as long as neither moves without the other."""
+    address = pathname2url(relpath(row.audio, folder)).replace(":", "%3A")
+    span = row.span
+    times = f"#t={span.start:.3f}" + (f",{span.start + span.duration:.3f}" if span.duration else "")
+    return f'<audio controls preload="none" src="{escape(address + times)}"></audio>'
+
+
+def _article(folder: StrPath, row: Row, text: str, errors: int, total: int) -> str:
+    return f"""<article><small>{escape(row.id)}: {errors} of {total} wrong</small>{_player(row, folder)}
 <p dir="auto">{aligned(row.text or "", text, row.language)}</p>
 <details><summary>as written</summary>
 <p dir="auto"><small>reference</small> {escape(row.text or "")}</p>
@@ -73,7 +84,8 @@ def _changes(effect: Effect, references: Sequence[Labels]) -> str:
 
 def report_page(
     title: str,
-    references: Sequence[Labels],
+    folder: StrPath,
+    references: Sequence[Row],
     texts: Mapping[str, str],
     score: Score,
     parts: Mapping[str, Score],
@@ -98,6 +110,6 @@ Tokens are words (WER), characters in scripts such as Chinese (CER), or both (ME
 <h2>Errors, worst first</h2>
 <p>{len(wrong)} of {len(counted)} rows have errors.{shown}
 <del>Said but missed</del>, <ins>written but not said</ins>.</p>
-{"".join(_article(*entry) for entry in wrong[:MOST_ROWS])}
+{"".join(_article(folder, *entry) for entry in wrong[:MOST_ROWS])}
 </html>
 """

@@ -102,7 +102,9 @@ class Report:
             title = (
                 f"{Path(self.source).name}: {self.options.decode}, beam {self.options.beam}{', oracle' * self.oracle}"
             )
-            files["report.html"] = report_page(title, self.references, texts, self.score, self.parts, self.context)
+            files["report.html"] = report_page(
+                title, folder, self.references, texts, self.score, self.parts, self.context
+            )
         for name, content in files.items():
             write_atomically(Path(folder) / name, content)
 

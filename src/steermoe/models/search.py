@@ -67,11 +67,16 @@ def continuations(logprobs: Tensor, count: int, matches: Sequence[Match]) -> lis
 class Sampling:
     temperature: float = 0.0
     random: torch.Generator | None = None
+    top_p: float = 1.0  # it draws from the likeliest tokens that have this much probability together
 
     def perturb(self, logits: Tensor) -> Tensor:
         """With Gumbel noise added, the greedy choice is a sample."""
         if not self.temperature:
             return logits
+        if self.top_p < 1:
+            chances, order = (logits / self.temperature).softmax(-1).sort(descending=True)
+            beyond = chances.cumsum(-1) - chances > self.top_p
+            logits = logits.masked_fill(beyond.scatter(-1, order, beyond), -torch.inf)
         return logits - self.temperature * torch.empty(logits.shape).exponential_(generator=self.random).log().to(
             logits
         )

@@ -72,12 +72,14 @@ class Said(Fields):
         list[Part],
         BeforeValidator(lambda given: [{"type": "text", "text": given}] if isinstance(given, str) else given),
     ]
+    name: str = Field(default="", max_length=100)
     annotations: Annotated[list[object], only([])] = []  # clients send a reply back as they got it
     tool_calls: Annotated[list[object], only([])] = []
 
     @property
     def text(self) -> str:
-        return "\n".join(part.text for part in self.content if isinstance(part, Text))
+        said = "\n".join(part.text for part in self.content if isinstance(part, Text))
+        return f"{self.name}: {said}" if self.name else said
 
 
 class StreamOptions(Fields):
@@ -95,16 +97,22 @@ class Completion(Fields):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     n: Annotated[int, only(1)] = 1
-    top_p: Annotated[float, only(1)] = 1
+    top_p: float = Field(default=1, ge=0, le=1)
     frequency_penalty: Annotated[float, only(0)] = 0
     presence_penalty: Annotated[float, only(0)] = 0
     modalities: Annotated[list[str], only(["text"])] = ["text"]
     store: Annotated[bool, only(False)] = False
     logprobs: Annotated[bool, only(False)] = False
-    stop: Annotated[object, only([])] = []
+    stop: Annotated[
+        list[Annotated[str, Field(min_length=1, max_length=200)]],
+        Field(max_length=16),
+        BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+    ] = []
     tools: Annotated[object, only([])] = []
     response_format: Annotated[object, only({"type": "text"})] = {"type": "text"}
-    user: str = ""  # it asks for nothing
+    # These ask for nothing.
+    user: str = ""
+    metadata: dict[str, str] = {}
 
 
 async def _hear(request: Request, part: Audio | Lines) -> tuple[list[Segment], Tensor | None]:
@@ -173,7 +181,8 @@ async def _chunks(request: Request, asked: Completion) -> AsyncIterator[Event]:
     prompt, random = await _prompt(request, asked.messages), torch.Generator()
     random.manual_seed(random.seed() if asked.seed is None else asked.seed)
     most, role = asked.max_completion_tokens or asked.max_tokens or ANSWER_TOKENS, {"role": "assistant"}
-    async for piece, found in engine.steps(answering(engine.model, prompt, most, Sampling(asked.temperature, random))):
+    sampling = Sampling(asked.temperature, random, asked.top_p)
+    async for piece, found in engine.steps(answering(engine.model, prompt, most, sampling, asked.stop)):
         if piece or role:
             yield {"choices": [{"index": 0, "delta": {**role, "content": piece}, "finish_reason": None}]}
         role = {}

@@ -42,7 +42,7 @@ class Engine:
         self._runner: asyncio.Task[None] | None = None
         self._last = 0.0  # seconds that the last batch took
 
-    async def _submit(self, work: Work, items: Sequence[Any]) -> list[Any]:
+    async def submit(self, work: Work, items: Sequence[Any]) -> list[Any]:
         """`work`'s result for each item. Those of all who wait for the same work go through it together."""
         if not items:
             return []
@@ -82,7 +82,7 @@ class Engine:
 
     async def call(self, function: Callable[[], R]) -> R:
         """Run `function` on the models' thread."""
-        return (await self._submit(lambda _: [function()], [None]))[0]
+        return (await self.submit(lambda _: [function()], [None]))[0]
 
     async def read(self, function: Callable[[], R]) -> R:
         """Run `function`, which reads audio, on a thread of its own."""
@@ -141,7 +141,7 @@ class Engine:
                 session.close()
             if end and lost is not None:
                 lost += end.lost
-            (events,) = await self._submit(advance, [session])
+            (events,) = await self.submit(advance, [session])
             for event in events:
                 if isinstance(event, Decoded):
                     yield event.turn.item.turn, event.segment

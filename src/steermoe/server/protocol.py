@@ -4,7 +4,7 @@ import asyncio
 import io
 import json
 import logging
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, BinaryIO, TypeVar, cast
 
@@ -26,6 +26,14 @@ R = TypeVar("R")
 Event = dict[str, Any]
 
 MODEL = "default"
+# Many clients have one of these fixed.
+ALIASES = (
+    "whisper-1",
+    "gpt-4o-transcribe",
+    "gpt-4o-mini-transcribe",
+    "gpt-4o-transcribe-diarize",
+    "gpt-realtime-whisper",
+)
 TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error", 500: "server_error"}
 
 log = logging.getLogger(__name__)
@@ -75,9 +83,13 @@ def refusal(error: Exception) -> Refusal:
 
 
 def check_model(name: str) -> str:
-    if name != MODEL:
+    if name not in (MODEL, *ALIASES):
         raise Refusal(404, f"this server's model is named {MODEL!r}", "model", "model_not_found")
     return name
+
+
+def joined_languages(language: str, languages: Sequence[str]) -> str | None:
+    return ",".join(code for code in [language, *languages] if code not in ("", "auto")) or None
 
 
 def only(*values: object) -> AfterValidator:

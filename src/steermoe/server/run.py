@@ -6,11 +6,13 @@ import time
 from collections.abc import Callable
 from importlib.resources import files
 from multiprocessing.pool import ThreadPool
+from typing import Any
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
 from steermoe.errors import SteerMoEError, naming
 from steermoe.models.model import SteerMoE
@@ -19,14 +21,12 @@ from steermoe.server.chat import completions
 from steermoe.server.engine import Engine
 from steermoe.server.guard import AUDIO, CHAT, Guard, is_loopback
 from steermoe.server.protocol import MODEL, Event, check_model, refusal
+from steermoe.server.realtime import realtime
 from steermoe.server.transcriptions import transcriptions
 from steermoe.session import load_llm, with_defaults
+from steermoe.text.languages import language_name
 
-PAGES = {
-    "/": ("page.html", "text/html"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/page.css": ("page.css", "text/css"),
-}
+TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 POLICY = "default-src 'self'; media-src blob:; img-src data:; frame-ancestors 'none'"
 
 log = logging.getLogger(__name__)
@@ -37,9 +37,13 @@ def create_app(model: SteerMoE, options: DecodeOptions, key: str | None, limits:
     app.state.engine = Engine(model, options, limits)
     ProcessCollector(registry=registry)
     app.add_middleware(Guard, key=key, limits=limits, registry=registry)
+    if limits.origins:  # outside the guard, so that its refusals can be read there too
+        shared: Any = {"allow_methods": ["GET", "POST"], "allow_headers": ["*"], "expose_headers": ["Steermoe-Warning"]}
+        app.add_middleware(CORSMiddleware, allow_origins=limits.origins, **shared)
     app.add_exception_handler(HTTPException, lambda _, error: refusal(error).response())
     app.post(AUDIO)(transcriptions)
     app.post(CHAT)(completions)
+    app.websocket("/v1/realtime")(realtime)
     card = {"id": MODEL, "object": "model", "created": int(time.time()), "owned_by": "steermoe"}
 
     @app.get("/v1/models")
@@ -50,6 +54,11 @@ def create_app(model: SteerMoE, options: DecodeOptions, key: str | None, limits:
     async def one_model(name: str) -> Event:
         return card | {"id": check_model(name)}
 
+    @app.get("/v1/languages")
+    def languages() -> Event:
+        codes = {*(model.decoder.languages if model.has_decoder else ()), *model.fallback_languages}
+        return {"object": "list", "data": [{"code": code, "name": language_name(code)} for code in sorted(codes)]}
+
     @app.get("/health")
     async def health() -> Event:
         return {"status": "ok"}
@@ -58,12 +67,15 @@ def create_app(model: SteerMoE, options: DecodeOptions, key: str | None, limits:
     async def metrics() -> Response:
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
-    async def page(request: Request) -> Response:
-        name, kind = PAGES[request.scope["route"].path]
-        return Response((files(__package__) / name).read_bytes(), 200, {"Content-Security-Policy": POLICY}, kind)
+    pages = {file.name: file.read_bytes() for file in (files(__package__) / "page").iterdir()}
 
-    for path in PAGES:
-        app.get(path)(page)
+    @app.get("/")
+    @app.get("/page/{name}")
+    async def page(request: Request) -> Response:
+        if (name := request.path_params.get("name", "index.html")) not in pages:
+            raise HTTPException(404)
+        return Response(pages[name], 200, {"Content-Security-Policy": POLICY}, TYPES[name.rpartition(".")[2]])
+
     return app
 
 

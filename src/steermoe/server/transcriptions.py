@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import asdict, replace
-from typing import Annotated, Literal
+from typing import Literal
 
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse
@@ -14,7 +14,17 @@ from starlette.datastructures import UploadFile
 from steermoe.models.llm.context import Neighbour
 from steermoe.options import MAX_KEYWORDS, MAX_SPEAKERS, DecodeOptions, Script
 from steermoe.server.engine import Engine
-from steermoe.server.protocol import Event, Fields, ModelName, Refusal, event_stream, only, uploaded, while_connected
+from steermoe.server.protocol import (
+    Event,
+    Fields,
+    ModelName,
+    Refusal,
+    event_stream,
+    joined_languages,
+    uploaded,
+    while_connected,
+)
+from steermoe.text.languages import language_name
 from steermoe.transcripts.formats import FORMATS, TIMED
 from steermoe.transcripts.results import Loss, Segment, Transcript, describe_losses, join_texts
 
@@ -32,7 +42,7 @@ class Transcription(Fields):
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json", "diarized_json"] = "json"
     timestamp_granularities: list[Literal["word", "segment"]] = []
     stream: bool = False
-    temperature: Annotated[float, only(0)] = 0
+    temperature: float = Field(default=0, ge=0, le=1)  # a search has no use for it
     chunking_strategy: Literal["auto"] = "auto"
     # These are not in OpenAI's contract.
     include: list[Literal["subtitles"]] = []
@@ -53,7 +63,7 @@ class Transcription(Fields):
                 raise Refusal(400, f"{name}: needs {need}", name, "invalid_value")
         return replace(
             served,
-            language=",".join(code for code in [self.language, *self.languages] if code not in ("", "auto")) or None,
+            language=joined_languages(self.language, self.languages),
             context="past" if self.prompt and served.context == "none" else served.context,
             keywords=self.keywords,
             script=self.script,
@@ -65,6 +75,10 @@ class Transcription(Fields):
 
 def _timed(segment: Segment) -> Event:
     return {"start": segment.start, "end": segment.end, "first_pass": segment.first_pass, "runaway": segment.runaway}
+
+
+def _streamed(segment: Segment, seconds: float) -> Event:
+    return {"duration": seconds, "words": segment.words and [*map(asdict, segment.words)]}
 
 
 def _diarized(index: int, segment: Segment) -> Event:
@@ -105,23 +119,29 @@ def _response(asked: Transcription, transcript: Transcript, seconds: float) -> R
     if asked.response_format == "diarized_json":
         body |= whole | {"segments": [_diarized(*pair) for pair in numbered]}
     if asked.response_format == "verbose_json":
-        body |= whole | {"language": transcript.language or "", "segments": [_verbose(*pair) for pair in numbered]}
+        body |= whole | {
+            "language": language_name(transcript.language or ""),
+            "segments": [_verbose(*pair) for pair in numbered],
+        }
     if "word" in asked.timestamp_granularities:
         words = (word for segment in transcript.segments for word in segment.words or ())
         body["words"] = [{"word": word.text.strip(), "start": word.start, "end": word.end} for word in words]
     return JSONResponse(body, headers=headers)
 
 
-async def _events(asked: Transcription, segments: AsyncIterator[Segment], lost: Sequence[Loss]) -> AsyncIterator[Event]:
+async def _events(
+    asked: Transcription, segments: AsyncIterator[Segment], lost: Sequence[Loss], seconds: float
+) -> AsyncIterator[Event]:
     found: list[Segment] = []
     async for segment in segments:
         before: Sequence[Segment] = found[-1:]
         delta = join_texts((part.text, part.language) for part in [*before, segment])[
             len(before[0].text) if before else 0 :
         ]
-        yield {"type": "transcript.text.delta", "delta": delta, "segment_id": f"seg_{len(found)}", **_timed(segment)}
+        ours = _timed(segment) | _streamed(segment, seconds)
+        yield {"type": "transcript.text.delta", "delta": delta, "segment_id": f"seg_{len(found)}", **ours}
         if asked.response_format == "diarized_json":
-            yield _diarized(len(found), segment)
+            yield _diarized(len(found), segment) | ours
         found.append(segment)
     transcript = Transcript("", tuple(found))
     subtitles = {"subtitles": {format: FORMATS[format](transcript) for format in TIMED}} if asked.include else {}
@@ -141,7 +161,7 @@ async def transcriptions(request: Request) -> Response:
     found = engine.recognize(recording, options, [Neighbour(asked.prompt)] if asked.prompt else [], lost)
     segments = (segment async for _, segment in found if segment.text)
     if asked.stream:
-        return await event_stream(request, _events(asked, segments, lost))
+        return await event_stream(request, _events(asked, segments, lost, seconds))
 
     async def whole() -> Transcript:
         return Transcript("", tuple([segment async for segment in segments]), tuple(lost))

@@ -34,6 +34,11 @@ def language_code(tag: str) -> str:
     return ALIASES.get(code, code)
 
 
+def language_name(code: str) -> str:
+    """In English and in lower case."""
+    return next((name for name, own in NAMES.items() if own == code), code)
+
+
 def language_codes(tags: str) -> str:
     """`zh-CN,English` is `zh,en`."""
     return ",".join(map(language_code, tags.split(",")))

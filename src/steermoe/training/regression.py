@@ -50,7 +50,7 @@ def regress_projection(model: SteerMoE, batches: Iterable[Sequence[Example]], ke
     whitening = torch.linalg.cholesky(gram + RIDGE * gram.diagonal().mean() * torch.eye(len(gram))).inverse()
     *factors, bias = model.aligner.projection.parameters()
     _assign(factors, whitening, whitening @ cross)
-    bias += mean - model.aligner.projection(centre)
+    bias.add_(mean - model.aligner.projection(centre))
 
 
 def _assign(factors: Sequence[Tensor], whitening: Tensor, weight: Tensor) -> None:

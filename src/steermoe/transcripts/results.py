@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from steermoe.text.languages import UNSPACED
 
@@ -76,3 +77,16 @@ class Transcript:
     @property
     def runaway(self) -> bool:
         return any(segment.runaway for segment in self.segments)
+
+
+@dataclass(frozen=True)
+class Update:
+    """News of a live turn. It replaces whatever came before for that turn."""
+
+    kind: Literal["partial", "final", "revised"]
+    turn: int  # counted from 0
+    segments: tuple[Segment, ...]  # several if it changes language
+
+    @property
+    def text(self) -> str:
+        return Transcript("", self.segments).text

@@ -86,7 +86,7 @@ class Decoder(ABC):
 
     def piece(self, token: int) -> str:
         """With the space before it, if it opens a word."""
-        return self.tokenizer.id_to_token(token).replace("▁", " ")
+        return (self.tokenizer.id_to_token(token) or "").replace("▁", " ")
 
     def tokenize(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False).ids

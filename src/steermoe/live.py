@@ -1,0 +1,206 @@
+"""Live recognition: partial words while someone speaks, a final turn at the pause, and later a revision.
+
+Three kinds of work are called in turn, each on any number of streams at once: `finals`, `partials` and `revisions`.
+"""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from steermoe.audio.endpointing import Endpointer, Endpointing
+from steermoe.audio.reading import SAMPLE_RATE, Waveform
+from steermoe.audio.voice import Piece, quiet_moments
+from steermoe.decoding.first_pass import transcribe_alone
+from steermoe.decoding.segments import Decoded
+from steermoe.decoding.turns import Turn, heard_languages, in_batches
+from steermoe.errors import SteerMoEError
+from steermoe.models.llm.context import Neighbour
+from steermoe.models.model import SteerMoE
+from steermoe.models.search import Hypothesis
+from steermoe.options import DecodeOptions
+from steermoe.session import Event, Session, advance, revise, with_defaults
+from steermoe.text.languages import variety_of
+from steermoe.transcripts.results import Segment, Update, join_texts
+
+FIRST_PARTIAL = 0.55  # seconds into a turn, with the lead before its speech
+PARTIAL_EVERY = 0.5  # seconds of audio; and at least twice what the last one took, so that finals have room
+PARTIAL_SECONDS = 5.0  # that are decoded again each time; the words before them stay as they are
+
+
+class Live:
+    """One conversation. `push` samples, and read `events`."""
+
+    def __init__(
+        self,
+        model: SteerMoE,
+        options: DecodeOptions,
+        partials: bool = True,
+        revisions: bool = True,
+        endpointing: Endpointing = Endpointing(),  # noqa: B008
+        before: Sequence[Neighbour] = (),
+        after: "Live | None" = None,
+    ) -> None:
+        """`before` is what was said earlier. It takes up the clock and the count of turns `after` another one."""
+        options = with_defaults(model, options)
+        if options.speakers or options.turns:
+            raise SteerMoEError("speakers and turns need the whole recording: use transcribe")
+        revising = revisions and options.context == "both"
+        options = replace(options, context="past") if options.context == "both" and not revising else options
+        self.model, self._session = model, Session(model, options, before, revising)
+        self._endpointer = Endpointer(model.encoder.window, endpointing, after.now if after else 0.0)
+        self._languages, self._variety = heard_languages(model, options.language), variety_of(options.language)
+        self._shows_partials = partials and "draft" in model.config.modes
+        self.turn: int = after.turn if after else 0  # the number of the open turn, or of the next
+        self._shown: dict[str, dict[str, Segment]] = {}  # the parts of each turn that may yet be revised, by id
+        self._language: str | None = None  # of the last turn
+        self._open = _OpenTurn()
+
+    @property
+    def now(self) -> float:
+        """The seconds that have been pushed."""
+        return self._endpointer.now
+
+    @property
+    def speaking_since(self) -> float | None:
+        return None if (piece := self._endpointer.open_turn) is None else piece.start
+
+    def push(self, samples: Waveform) -> list[Piece]:
+        """The next samples: one channel of floats from -1 to 1, at 16 kHz. Returns the turns that they end."""
+        samples = np.asarray(samples)
+        if samples.ndim != 1 or samples.dtype.kind != "f" or not np.isfinite(samples).all():
+            raise SteerMoEError("push takes one channel of finite floats, at 16 kHz")
+        if self._session.closed:
+            raise SteerMoEError("this session is closed; begin another with model.session()")
+        return self._take(self._endpointer.push(samples.astype(np.float32)))
+
+    def commit(self) -> list[Piece]:
+        """End the open turn now, without waiting for a pause."""
+        return self._take(self._endpointer.commit())
+
+    def clear(self) -> None:
+        """Drop the open turn."""
+        self._endpointer.commit()
+        self._open = _OpenTurn()
+
+    def close(self) -> list[Piece]:
+        """Nothing more will be pushed, so the last turns need not wait for later ones."""
+        pieces = self.commit()
+        self._session.close()
+        return pieces
+
+    def events(self) -> Iterator[Update]:
+        """All that is new since the last call, the most urgent first."""
+        for work in (finals, partials, revisions):
+            yield from work([self])[0]
+
+    @property
+    def has_finals(self) -> bool:
+        return self._session.has_work
+
+    @property
+    def has_partial(self) -> bool:
+        since = self.speaking_since if self._shows_partials else None
+        return since is not None and self.now >= max(since + FIRST_PARTIAL, self._open.due)
+
+    @property
+    def has_revisions(self) -> bool:
+        """They wait for a new turn's first words, unless that would let them pile up."""
+        urgent = self._shows_partials and self.speaking_since is not None and not self._open.due
+        return self._session.revisable > urgent
+
+    def _take(self, pieces: list[Piece]) -> list[Piece]:
+        for piece in pieces:
+            turn = Turn(str(self.turn), piece.samples, self._languages, piece.start, id(self), variety=self._variety)
+            self._session.push([turn])
+            self.turn, self._open = self.turn + 1, _OpenTurn()
+        return pieces
+
+    def _finals(self, events: Iterable[Event]) -> list[Update]:
+        turns = _by_turn(events)
+        for parts in turns.values():
+            self._language = [*parts.values()][-1].language or self._language
+        self._shown |= turns if self._session.revising else {}
+        return [Update("final", int(turn), tuple(parts.values())) for turn, parts in turns.items()]
+
+    def _revisions(self, events: Iterable[Event]) -> list[Update]:
+        updates = []
+        for turn, parts in _by_turn(events).items():
+            shown = self._shown[turn]
+            changed = any(part.text != shown[id].text for id, part in parts.items())
+            shown |= parts
+            updates += [Update("revised", int(turn), tuple(shown.values()))] * changed
+            if [*shown][-1] in parts:
+                del self._shown[turn]
+        return updates
+
+    def _stretches(self) -> list[Turn]:
+        """What is unsettled of the open turn: in two, if its first part is to be settled now.
+
+        A few words tell little of their language, so they get the last turn's, and never load a fallback.
+        """
+        piece, known = self._endpointer.open_turn, self.model.decoder.languages
+        assert piece is not None
+        languages = (self._language,) if self._language else self._languages or known
+        languages = tuple(code for code in languages if code in known) or languages
+        rest = piece.samples[self._open.settled :]
+        long = len(rest) > PARTIAL_SECONDS * SAMPLE_RATE
+        cuts = [int(moment * SAMPLE_RATE) for moment in quiet_moments(rest, PARTIAL_SECONDS / 4, 1)] if long else []
+        return [Turn("", samples, languages) for samples in np.split(rest, cuts)]
+
+    def _partial(self, found: list[tuple[Turn, str, str | None]], took: float) -> list[Update]:
+        own, (*settled, (_, text, language)) = self._open, found
+        own.words += [(words, code) for _, words, code in settled]
+        own.settled += sum(len(turn.samples) for turn, *_ in settled)
+        text = join_texts([*own.words, (text, language)])
+        own.due = self.now + (max(PARTIAL_EVERY, 2 * took) if text else took)
+        if text in ("", own.text):
+            return []
+        own.text = text
+        return [Update("partial", self.turn, (Segment(self.speaking_since or 0.0, self.now, text, language),))]
+
+
+class _OpenTurn:
+    def __init__(self) -> None:
+        self.settled = 0  # samples
+        self.words: list[tuple[str, str | None]] = []  # of those, with their languages
+        self.text = ""  # of its last partial
+        self.due = 0.0  # the time of its next
+
+
+def _by_turn(events: Iterable[Event]) -> dict[str, dict[str, Segment]]:
+    """A turn that changes language has several parts, whose ids begin with its own."""
+    turns: dict[str, dict[str, Segment]] = {}
+    for event in events:
+        if isinstance(event, Decoded):
+            id = event.turn.item.turn.id
+            turns.setdefault(id.partition("/")[0], {})[id] = event.segment
+    return turns
+
+
+def finals(streams: Sequence[Live]) -> list[list[Update]]:
+    """The turns that have ended, by their own sound and the turns before them."""
+    return [*map(Live._finals, streams, advance([live._session for live in streams]))]
+
+
+def revisions(streams: Sequence[Live]) -> list[list[Update]]:
+    """The turns whose words change now that their later neighbours are known."""
+    due = [live for live in streams if live.has_revisions]
+    found = dict(zip(due, revise([live._session for live in due]) if due else (), strict=True))
+    return [live._revisions(found.get(live, ())) for live in streams]
+
+
+def partials(streams: Sequence[Live]) -> list[list[Update]]:
+    """The open turns so far, decoded greedily."""
+    model, began = streams[0].model, time.monotonic()
+    stretches = [live._stretches() if live.has_partial else [] for live in streams]
+    turns = [turn for own in stretches for turn in own]
+    found = iter(in_batches(model, lambda batch: transcribe_alone(model, batch, beam=1), turns))
+    heard = [[(turn, *_words(*next(found))) for turn in own] for own in stretches]
+    took = time.monotonic() - began
+    return [live._partial(own, took) if own else [] for live, own in zip(streams, heard, strict=True)]
+
+
+def _words(language: str | None, hypotheses: Sequence[Hypothesis]) -> tuple[str, str | None]:
+    return "" if hypotheses[0].runaway else hypotheses[0].text, language

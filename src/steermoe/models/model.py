@@ -90,13 +90,13 @@ class SteerMoE:
 
     @property
     def llm(self) -> LLM:
-        """With its published weights, for questions and for training."""
+        """With its published weights, for questions."""
         with self.lock:
             return self.llms.exact
 
     @property
     def fast_llm(self) -> LLM:
-        """For scoring and writing transcripts: the same, or a copy in int8 where that is in use."""
+        """For transcripts, and for training: the same, or a copy in int8 where that is in use."""
         with self.lock:
             return self.llms.fast
 
@@ -130,7 +130,7 @@ class SteerMoE:
         """Gradient checkpointing. transformers' own needs training mode, which would switch dropout on."""
         layers = list(self.encoder.base.blocks)
         if llm:
-            self.llm.shares_opening = False
-            layers += self.llm.layers
+            self.fast_llm.shares_opening = False
+            layers += self.fast_llm.layers
         for layer in layers:
             layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)

@@ -173,11 +173,11 @@ def _through_llm(model: SteerMoE, batch: Sequence[Example], stage: Stage, audio:
         own = [reply for reply in replies if reply.loss == name]
         prompts = [prompt(reply, contexts[reply.example]) for reply in own]
         targets = [[reply.target] for reply in own]
-        forced = model.llm.force(prompts, [[continued(*pair)] for pair in zip(prompts, own, strict=True)])
+        forced = model.fast_llm.force(prompts, [[continued(*pair)] for pair in zip(prompts, own, strict=True)])
         costs[name] = F.cross_entropy(forced.logits, forced.targets, reduction="none")
         if stage.losses.consistency and name in ("llm", "text") and "consistency" not in costs:
             with torch.no_grad():
-                alone = model.llm.force([prompt(reply, Context()) for reply in own], targets)
+                alone = model.fast_llm.force([prompt(reply, Context()) for reply in own], targets)
             read, unread = (F.one_hot(side.rows).T.float() @ side.hidden.float() for side in (forced, alone))
             costs["consistency"] = (1 - F.cosine_similarity(read, unread))[
                 [bool(context.turns) for context in contexts]

@@ -25,7 +25,7 @@ def core(encoders, llm):
 
 def session_of(running):
     options = {"extra_query": {"intent": "transcription"}, "websocket_connection_options": {"proxy": None}}
-    return running.client.with_options(websocket_base_url=f"{running.url.replace('http', 'ws')}/v1").realtime.connect(
+    return running.client.realtime.connect(
         **options
     )
 

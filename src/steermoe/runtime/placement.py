@@ -39,9 +39,9 @@ class Placement:
 
 
 def _has_bfloat16(device: torch.device) -> bool:
-    """In hardware: emulated, it is slower than float32."""
+    """Where it is quicker than float32: Intel's CPUs need AMX for that."""
     if device.type == "cpu":
-        return cpu_has("avx512_bf16")
+        return cpu_has("amx_bf16") or (cpu_has("avx512_bf16") and cpu_has("sse4a"))  # only AMD's have the last
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 

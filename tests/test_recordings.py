@@ -13,7 +13,6 @@ import pytest
 from tiny import FILES, SAMPLES, encode, sample, spoken
 
 import steermoe
-from steermoe.chat import GAP, passages
 from steermoe.text.normalize import tokens
 
 pytestmark = pytest.mark.real
@@ -146,15 +145,6 @@ def test_a_question_about_a_long_recording_is_answered_as_a_stream(quick):
     recording = spoken("meeting", 40, "yes")
     pieces = list(quick.ask_stream("Which day was the meeting moved to?", recording, rate=16000, max_tokens=24))
     assert len(pieces) > 1 and "Thursday" in "".join(pieces)
-
-
-def test_a_transcript_that_does_not_fit_keeps_what_was_asked_about_and_a_spread(quick):
-    texts = [f"This is item {index} of the agenda." for index in range(1000)]
-    texts[613] = "The password is swordfish."
-    segments = [steermoe.Segment(0, 0, text, "en") for text in texts]
-    kept = passages(quick.core, segments, "What is the password?", 400)
-    assert len(quick.core.llm.chat.tokens(kept)) <= 400
-    assert all(part in kept for part in ("swordfish", "item 612 ", "item 0 ", "item 512 ", GAP))
 
 
 def test_training_aligns_an_untimed_transcript_to_the_turns(quick, tmp_path):

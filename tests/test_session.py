@@ -1,4 +1,3 @@
-
 import pytest
 import torch
 from tiny import LANGUAGES, Killed, build, encode, kill_at, note_calls, sound

@@ -5,7 +5,9 @@ from itertools import islice
 from typing import Any
 
 from steermoe.audio.reading import Audio, audio_name
-from steermoe.chat import answering, check_question, prompts_about
+from steermoe.chat.choice import choose_writer
+from steermoe.chat.dialogue import Conversation, check_question
+from steermoe.chat.hearing import Recognised, hear, hear_recordings
 from steermoe.decoding.turns import Turn, row_languages
 from steermoe.errors import SteerMoEError
 from steermoe.evaluation.inspection import GROUP_CLIPS, MOST_GROUPS, Inspection, inspect
@@ -21,13 +23,19 @@ from steermoe.transcripts.results import Transcript
 
 
 def load(
-    model: StrPath = "default", *, device: str = "auto", dtype: Precision = "auto", distributed: bool = False
+    model: StrPath = "default",
+    *,
+    llm: StrPath | None = None,
+    device: str = "auto",
+    dtype: Precision = "auto",
+    distributed: bool = False,
 ) -> "Model":
     """A shipped model, "default" or "whisper"; a model folder or hub id; or a stock Parakeet or Whisper.
 
+    `llm` answers questions in the place of the model's own: a hub id, a folder, or the address of a server.
     With `distributed`, the processes of `torchrun` or `accelerate launch` share the work of `evaluate`.
     """
-    return Model(load_model(model, choose_placement(device, dtype, distributed)))
+    return Model(load_model(model, choose_placement(device, dtype, distributed)), llm)
 
 
 def _recording(audio: Audio | Row, rate: int | None = None) -> Recording:
@@ -40,8 +48,8 @@ class Model:
     Several threads may call one model. They take turns, a batch at a time.
     """
 
-    def __init__(self, core: SteerMoE) -> None:
-        self.core = core
+    def __init__(self, core: SteerMoE, llm: StrPath | None = None) -> None:
+        self.core, self.writer = core, choose_writer(core, None if llm is None else str(llm))
 
     def transcribe(self, audio: Audio, *, rate: int | None = None, **options: Any) -> Transcript:
         """Transcribe a recording of any length."""
@@ -63,30 +71,31 @@ class Model:
         """For a conversation whose audio comes in pieces: `push` samples, read `events`, and `close` it."""
         return Live(self.core, DecodeOptions.of(options), partials, revisions)
 
-    def ask(self, question: str, audio: Audio | None = None, **options: Any) -> str:
+    def chat(self, audio: Audio | Transcript | None = None, *, rate: int | None = None, **options: Any) -> Conversation:
+        """Questions about `audio`, which is recognised once. A transcript is not recognised again."""
+        settings = DecodeOptions.of(options)
+        if audio is None:
+            return Conversation(self.writer, [])
+        as_text = not self.writer.hears
+        (heard,) = (
+            hear(self.core, [Recognised(audio.id, audio.segments)], as_text)
+            if isinstance(audio, Transcript)
+            else hear_recordings(self.core, [_recording(audio, rate)], settings, as_text)
+        )
+        if isinstance(heard, SteerMoEError):
+            raise heard
+        return Conversation(self.writer, [heard])
+
+    def ask(self, question: str, audio: Audio | Transcript | None = None, **options: Any) -> str:
         """Answer a question about `audio`. Without audio this is the plain LLM, decoded greedily."""
         return "".join(self.ask_stream(question, audio, **options))
 
     def ask_stream(
-        self,
-        question: str,
-        audio: Audio | None = None,
-        *,
-        rate: int | None = None,
-        max_tokens: int = ANSWER_TOKENS,
-        **options: Any,
+        self, question: str, audio: Audio | Transcript | None = None, *, max_tokens: int = ANSWER_TOKENS, **options: Any
     ) -> Iterator[str]:
         """The answer of `ask`, in pieces as it is written."""
         check_question(question)
-        settings = DecodeOptions.of(options)
-        (prompt,) = (
-            [self.core.llm.chat.prompt(question)]
-            if audio is None
-            else prompts_about(self.core, [_recording(audio, rate)], [question], settings)
-        )
-        if isinstance(prompt, SteerMoEError):
-            raise prompt
-        return (piece for piece, _ in answering(self.core, prompt, max_tokens) if piece)
+        return self.chat(audio, **options).ask_stream(question, max_tokens)
 
     def evaluate(self, manifest: StrPath, *, parts: bool = False, contexts: bool = False, **options: Any) -> Report:
         """Score transcripts against `text` and answers against `answer`.
@@ -94,7 +103,9 @@ class Model:
         `parts` adds what the draft, the LLM and its audio each give; `contexts`, what each kind of context does.
         """
         settings = DecodeOptions.of(options)
-        return evaluate(self.core, read_manifest(manifest, settings.encoding), settings, manifest, parts, contexts)
+        return evaluate(
+            self.core, read_manifest(manifest, settings.encoding), settings, manifest, parts, contexts, self.writer
+        )
 
     def inspect(
         self, source: StrPath | None = None, *, by: Grouping = "language", encoding: str = "utf-8-sig"

@@ -39,6 +39,9 @@ app = typer.Typer(
 log = logging.getLogger("steermoe")
 
 ModelName = Annotated[str, Option("--model", help="default, whisper, a model folder, a hub id, or a stock model.")]
+Answerer = Annotated[
+    str | None, Option("--llm", help="Another LLM to answer: a hub id, a folder, or an OpenAI-compatible server's URL.")
+]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, mps...")]
 Dtype = Annotated[Precision, Option(help="The precision of the frozen models.")]
 Mode = Annotated[Decode | None, Option(help="By default the model's best. llm is the paper's system.")]
@@ -156,20 +159,35 @@ def ask(
     audio: Annotated[
         Path | None, Option(help="A file, or - for standard input. Without it, the plain LLM answers.", readable=False)
     ] = None,
+    transcript: Annotated[Path | None, Option(help="Instead of audio: what transcribe --format json wrote.")] = None,
+    then: Annotated[list[str] | None, Option(help="A question that follows up; may be repeated.")] = None,
     model: ModelName = "default",
+    llm: Answerer = None,
     language: Language = None,
     keyword: Keyword = None,
+    keyword_file: KeywordFile = None,
     speakers: Speakers = False,
     max_tokens: Annotated[int, Option(help="The longest answer.")] = ANSWER_TOKENS,
+    encoding: Encoding = "utf-8-sig",
     device: Device = "auto",
     dtype: Dtype = "auto",
 ) -> None:
     """Answer a question, about a recording or not."""
-    source = sys.stdin.buffer if audio == Path("-") else audio
-    options: dict[str, Any] = {"language": language, "keywords": keyword or (), "speakers": speakers}
-    for piece in _load(model, device, dtype).ask_stream(question, source, max_tokens=max_tokens, **options):
-        print(piece, end="", flush=True)
-    print()
+    from steermoe.chat.dialogue import check_question
+    from steermoe.transcripts.reading import read_transcript
+
+    if audio and transcript:
+        raise SteerMoEError("give either --audio or --transcript")
+    for own in (questions := [question, *(then or ())]):
+        check_question(own)
+    source = read_transcript(transcript, encoding) if transcript else sys.stdin.buffer if audio == Path("-") else audio
+    keywords = _keywords(keyword, keyword_file, encoding)
+    chat = _load(model, device, dtype, llm=llm).chat(source, language=language, keywords=keywords, speakers=speakers)
+    for index, own in enumerate(questions):
+        print(end="\n" * bool(index))
+        for piece in chat.ask_stream(own, max_tokens):
+            print(piece, end="", flush=True)
+        print()
 
 
 @app.command()
@@ -295,6 +313,7 @@ def inspect(
 @app.command()
 def serve(
     model: ModelName = "default",
+    llm: Answerer = None,
     host: Annotated[str, Option(help="Any address but loopback needs an API key.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535)] = 8000,
     api_key: Annotated[str | None, Option(envvar="STEERMOE_API_KEY", help="What clients must send.")] = None,
@@ -315,7 +334,7 @@ def serve(
 
     options = DecodeOptions(decode, beam, context=context)
     limits = Limits(max_requests, max_megabytes, max_hours, tuple(allow_origin or ()))
-    serve(lambda: _load(model, device, dtype).core, options, host, port, api_key, limits)
+    serve(lambda: _load(model, device, dtype, llm=llm), options, host, port, api_key, limits)
 
 
 def _hide_loading_bars() -> None:
@@ -327,9 +346,11 @@ def _hide_loading_bars() -> None:
         disable_progress_bars()  # transformers follows this when it is imported
 
 
-def _load(model: str, device: str, dtype: Precision, distributed: bool = False) -> "steermoe.Model":
+def _load(
+    model: str, device: str, dtype: Precision, distributed: bool = False, llm: str | None = None
+) -> "steermoe.Model":
     _hide_loading_bars()
-    return steermoe.load(model, device=device, dtype=dtype, distributed=distributed)
+    return steermoe.load(model, llm=llm, device=device, dtype=dtype, distributed=distributed)
 
 
 class _Notes(logging.Handler):

@@ -5,7 +5,7 @@ import torch
 from tiny import build, first_passes, save_llm, sound
 
 from steermoe import Model, SteerMoEError
-from steermoe.chat import prompts_about
+from steermoe.chat.hearing import hear_recordings
 from steermoe.decoding.turns import Turn
 from steermoe.manifest import Row
 from steermoe.options import DecodeOptions
@@ -21,8 +21,8 @@ def european(encoders, llm, folder):
     return european_with(encoders, llm, folder)
 
 
-def prompt_about(core):
-    return prompts_about(core, [Recording(Row.of("x"), sound(0.8), 16000)], ["What?"], DecodeOptions(language="en"))[0]
+def heard_by(core):
+    return hear_recordings(core, [Recording(Row.of("x"), sound(0.8), 16000)], DecodeOptions(language="en"))[0]
 
 
 def silence(core):
@@ -32,7 +32,7 @@ def silence(core):
 @pytest.mark.parametrize("language", ["de", "fr,en"])
 def test_it_is_not_loaded_for_a_native_language(european, language):
     assert Model(european).transcribe(sound(1), rate=16000, language=language).text
-    assert prompt_about(european).audio is None
+    assert heard_by(european).audio is None
     assert "_fallback" not in vars(european)
 
 
@@ -62,7 +62,7 @@ def test_it_shares_the_llm_if_that_is_the_same_and_stock(european, encoders, llm
 
 def test_it_gives_the_llm_its_audio_tokens_for_a_clip_without_words(european, core):
     silence(european)
-    assert torch.equal(prompt_about(european).audio, prompt_about(core).audio)
+    assert torch.equal(heard_by(european).audio, heard_by(core).audio)
     assert Model(european).ask("What?", sound(0.8), rate=16000, language="en", max_tokens=5)
 
 

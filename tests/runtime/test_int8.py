@@ -8,7 +8,6 @@ from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import steermoe
-from steermoe.chat import answer
 from steermoe.models.model import SteerMoE
 from steermoe.runtime.int8 import Int8Linear, quantize
 from steermoe.runtime.placement import choose_placement
@@ -68,7 +67,7 @@ def test_the_llm_scores_in_int8_and_answers_with_its_own_weights(kind, whisper, 
     prompt, beam = exact.llm.chat.around("Go.", None), [exact.llm.chat.target(text) for text in ("to be", "two bees")]
     wanted, found = (core.fast_llm.score([prompt], [beam])[0] for core in (exact, tuned))
     assert found != wanted and found == pytest.approx(wanted, rel=0.03)
-    assert answer(tuned, [prompt], 12) == answer(exact, [prompt], 12)
+    assert steermoe.Model(tuned).ask("Go.", max_tokens=12) == steermoe.Model(exact).ask("Go.", max_tokens=12)
 
 
 def test_an_llm_that_reads_its_own_weights_keeps_them(whisper, llm, tmp_path):

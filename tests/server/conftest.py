@@ -7,6 +7,7 @@ import openai
 import pytest
 import uvicorn
 
+from steermoe import Model
 from steermoe.options import DecodeOptions, Limits
 from steermoe.server.run import create_app
 
@@ -28,9 +29,9 @@ def serve():
     """Start a real server on a free port of loopback."""
     started = []
 
-    def start(core, key=None, beam=1, context=None, **limits):
+    def start(core, key=None, beam=1, context=None, llm=None, **limits):
         listener = socket.create_server(("127.0.0.1", 0))
-        app = create_app(core, DecodeOptions(beam=beam, context=context), key, Limits(**limits))
+        app = create_app(Model(core, llm), DecodeOptions(beam=beam, context=context), key, Limits(**limits))
         server, url = (
             uvicorn.Server(uvicorn.Config(app, log_level="warning")),
             f"http://127.0.0.1:{listener.getsockname()[1]}",

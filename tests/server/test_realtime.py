@@ -25,9 +25,7 @@ def core(encoders, llm):
 
 def session_of(running):
     options = {"extra_query": {"intent": "transcription"}, "websocket_connection_options": {"proxy": None}}
-    return running.client.realtime.connect(
-        **options
-    )
+    return running.client.realtime.connect(**options)
 
 
 def socket_of(running, query="?intent=transcription", **options):

@@ -6,7 +6,7 @@ from tiny import Killed, kill_at, sound, weights
 
 import steermoe
 from steermoe import SteerMoEError
-from steermoe.chat import prompts_about
+from steermoe.chat.hearing import hear_recordings
 from steermoe.manifest import Row
 from steermoe.options import DecodeOptions
 from steermoe.recordings import Recording
@@ -54,7 +54,7 @@ def test_better_weights_are_kept(adapt, folder, monkeypatch):
 def test_questions_get_the_audio_tokens_that_they_got_before(train, adapt, monkeypatch):
     def tokens(trained):
         core = steermoe.load(trained.folder).core
-        return prompts_about(core, [Recording(Row.of("a"), sound(0.6), 16000)], ["What?"], DecodeOptions())[0].audio
+        return hear_recordings(core, [Recording(Row.of("a"), sound(0.6), 16000)], DecodeOptions())[0].audio
 
     start_says(monkeypatch, lambda row: "wrong " * 999)
     first = train("first")

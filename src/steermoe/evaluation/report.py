@@ -8,7 +8,10 @@ from os.path import abspath
 from pathlib import Path
 from typing import TypeVar
 
-from steermoe.chat import answer, prompts_about
+from steermoe.chat.dialogue import Said, reply, text_of
+from steermoe.chat.hearing import Heard, hear_recordings
+from steermoe.chat.local import LocalWriter
+from steermoe.chat.writers import Settings, Writer
 from steermoe.errors import SteerMoEError
 from steermoe.evaluation.context import Effect, audit_sample, context_effect
 from steermoe.evaluation.page import report_page
@@ -17,9 +20,8 @@ from steermoe.evaluation.scoring import Score, check_unique, same_answer, score_
 from steermoe.evaluation.summary import summarize
 from steermoe.files import write_atomically
 from steermoe.manifest import Row, StrPath, sessions
-from steermoe.models.llm.prompts import Prompt
 from steermoe.models.model import SteerMoE
-from steermoe.options import ANSWER_TOKENS, DecodeOptions
+from steermoe.options import DecodeOptions
 from steermoe.progress import track
 from steermoe.recordings import Recording
 from steermoe.session import with_defaults
@@ -126,7 +128,9 @@ def evaluate(
     source: StrPath,
     parts: bool = False,
     contexts: bool = False,
+    writer: Writer | None = None,
 ) -> Report:
+    """The model's own LLM answers the questions, unless there is another `writer`."""
     spoken = with_text(rows, source)
     asked = [row for row in rows if row.question and row.answer]
     if not spoken and not asked:
@@ -137,10 +141,11 @@ def evaluate(
     report = Report(str(source), options, rank=ranks.index)
     if spoken:
         _score_transcripts(model, spoken, report, parts, contexts)
-    if spoken and model.config.architecture.llm is None:
+    writer = writer or LocalWriter(model)
+    if spoken and writer.hears and model.config.architecture.llm is None:
         report.refused += [f"{row.id}: has a question, and this model has no LLM" for row in asked]
         return report
-    answers = ranks.map(lambda own: answer_rows(model, own, options), asked)
+    answers = ranks.map(lambda own: answer_rows(model, writer, own, options), asked)
     report.answers = report.accept(asked, track(answers, "Answering", len(asked)))
     if report.answers:
         report.accuracy = sum(
@@ -180,11 +185,15 @@ def _score_transcripts(
         report.parts[BEST] = score_texts(heard, {row.id: readings[row.id].best_possible(row) for row in heard}, drafts)
 
 
-def answer_rows(model: SteerMoE, rows: Sequence[Row], options: DecodeOptions) -> Iterator[str | SteerMoEError]:
+def answer_rows(
+    model: SteerMoE, writer: Writer, rows: Sequence[Row], options: DecodeOptions
+) -> Iterator[str | SteerMoEError]:
     for first in range(0, len(rows), QUESTIONS):
         batch = rows[first : first + QUESTIONS]
-        alone = [Recording(replace(row, session=None)) for row in batch]
-        prompts = prompts_about(model, alone, [row.question or "" for row in batch], options)
-        usable = [prompt for prompt in prompts if isinstance(prompt, Prompt)]
-        answers = iter(answer(model, usable, ANSWER_TOKENS) if usable else [])
-        yield from (next(answers).text if isinstance(prompt, Prompt) else prompt for prompt in prompts)
+        found = hear_recordings(model, [Recording(replace(r, session=None)) for r in batch], options, not writer.hears)
+        # All are asked before any is read, so that they share batches.
+        replies = [
+            reply(writer, [Said("user", row.question or "", [own])], Settings()) if isinstance(own, Heard) else own
+            for row, own in zip(batch, found, strict=True)
+        ]
+        yield from (own if isinstance(own, SteerMoEError) else text_of(own) for own in replies)

@@ -6,16 +6,14 @@ from collections.abc import AsyncIterator, Sequence
 from io import BytesIO
 from typing import Annotated, Literal
 
-import torch
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import Base64Bytes, BeforeValidator, Field
-from torch import Tensor
 
-from steermoe.chat import FRAME_TOKENS, answering, audio_tokens, listener, no_speech, passages, prompt_limit
+from steermoe.chat.dialogue import Said
+from steermoe.chat.hearing import Heard, Recognised, hear
+from steermoe.chat.writers import Ending, Settings
 from steermoe.errors import SteerMoEError
-from steermoe.models.llm.prompts import Message, Prompt, about
-from steermoe.models.search import Hypothesis, Sampling
 from steermoe.server.engine import Engine
 from steermoe.server.protocol import (
     MODEL,
@@ -54,6 +52,7 @@ class Audio(Fields):
 class Line(Fields):
     text: str = Field(max_length=5000)
     speaker: str | None = Field(default=None, max_length=100)
+    start: float = Field(default=0, ge=0)
 
 
 class Lines(Fields):
@@ -66,7 +65,7 @@ class Lines(Fields):
 Part = Annotated[Text | Audio | Lines, Field(discriminator="type")]
 
 
-class Said(Fields):
+class Message(Fields):
     role: Literal["system", "developer", "user", "assistant"]
     content: Annotated[
         list[Part],
@@ -89,7 +88,7 @@ class StreamOptions(Fields):
 
 class Completion(Fields):
     model: ModelName = MODEL
-    messages: list[Said] = Field(min_length=1, max_length=1000)
+    messages: list[Message] = Field(min_length=1, max_length=1000)
     max_tokens: int | None = Field(default=None, ge=1)
     max_completion_tokens: int | None = Field(default=None, ge=1)
     temperature: float = Field(default=0, ge=0, le=2)
@@ -115,24 +114,24 @@ class Completion(Fields):
     metadata: dict[str, str] = {}
 
 
-async def _hear(request: Request, part: Audio | Lines) -> tuple[list[Segment], Tensor | None]:
-    """Its words; and its audio tokens, if it is one clip that the LLM can hear."""
+async def _hear(request: Request, part: Audio | Lines) -> Heard:
     if isinstance(part, Lines):
-        return [Segment(0, 0, line.text, None, speaker=line.speaker) for line in part.transcript], None
+        return Heard([Segment(own.start, own.start, own.text, None, speaker=own.speaker) for own in part.transcript])
     engine: Engine = request.app.state.engine
     recording, _ = await uploaded(request, "input_audio", BytesIO(part.input_audio.data))
     said, clip = [], None
     async for turn, segment in engine.recognize(recording, engine.options):
         said.append(segment)
         clip = turn if turn.id == recording.row.id else None
-    hearer = await engine.call(lambda: listener(engine.model, said)) if clip else None
-    if hearer is None and not any(segment.text for segment in said):
-        raise no_speech("input_audio")
-    return said, (await engine.call(lambda: audio_tokens(hearer, [(clip, said)])[0]) if hearer and clip else None)
+    (heard,) = await engine.call(
+        lambda: hear(engine.model, [Recognised("input_audio", said, clip)], not engine.writer.hears)
+    )
+    if isinstance(heard, SteerMoEError):
+        raise heard
+    return heard
 
 
-async def _prompt(request: Request, messages: Sequence[Said]) -> Prompt:
-    """Every recording gives its words, in equal shares of the room. The last also gives its audio tokens."""
+async def _dialogue(request: Request, messages: Sequence[Message]) -> list[Said]:
     engine: Engine = request.app.state.engine
     parts = [
         (index, part) for index, said in enumerate(messages) for part in said.content if not isinstance(part, Text)
@@ -148,47 +147,34 @@ async def _prompt(request: Request, messages: Sequence[Said]) -> Prompt:
         raise Refusal(400, f"messages: at most {MOST_TRANSCRIBED:,} characters of transcripts", "messages")
     if any(messages[index].role != "user" for index, _ in parts):
         raise Refusal(400, "messages: only a user's message may have audio", "messages")
-    if engine.model.config.architecture.llm is None:
+    if engine.writer.hears and engine.model.config.architecture.llm is None:
         raise SteerMoEError("this model has no LLM, so it only transcribes")
-    heard = [(index, *await _hear(request, part)) for index, part in parts]
-
-    def build() -> Prompt:
-        model, texts = engine.model, [said.text for said in messages]
-        roles = ["system" if said.role == "developer" else said.role for said in messages]
-        audio = {index: tokens for index, _, tokens in heard[-1:]}
-
-        def dialogue() -> Prompt:
-            return model.llm.chat.dialogue([*map(Message, roles, texts, map(audio.get, range(len(texts))))])
-
-        room = (prompt_limit(model) - len(dialogue()) - FRAME_TOKENS) // max(1, len(heard))
-        for index, said, _ in reversed(heard):
-            texts[index] = about(passages(model, said, messages[-1].text, room), texts[index])
-        return dialogue()
-
-    return await engine.call(build)
+    heard = [(index, await _hear(request, part)) for index, part in parts]
+    return [
+        Said(said.role.replace("developer", "system"), said.text, [own for place, own in heard if place == index])
+        for index, said in enumerate(messages)
+    ]
 
 
-def _usage(prompt: Prompt, answer: Hypothesis) -> Event:
-    written = answer.length - answer.runaway
-    audio = {"audio_tokens": 0 if prompt.audio is None else len(prompt.audio)}
-    counts = {"prompt_tokens": len(prompt), "completion_tokens": written, "total_tokens": len(prompt) + written}
-    return counts | {"prompt_tokens_details": audio}
+def _usage(ending: Ending) -> Event:
+    read, written = ending.prompt_tokens, ending.answer_tokens
+    counts = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+    return counts | {"prompt_tokens_details": {"audio_tokens": ending.audio_tokens}}
 
 
 async def _chunks(request: Request, asked: Completion) -> AsyncIterator[Event]:
     """Those of a stream, without their envelope. The last holds the usage."""
     engine: Engine = request.app.state.engine
-    prompt, random = await _prompt(request, asked.messages), torch.Generator()
-    random.manual_seed(random.seed() if asked.seed is None else asked.seed)
     most, role = asked.max_completion_tokens or asked.max_tokens or ANSWER_TOKENS, {"role": "assistant"}
-    sampling = Sampling(asked.temperature, random, asked.top_p)
-    async for piece, found in engine.steps(answering(engine.model, prompt, most, sampling, asked.stop)):
-        if piece or role:
-            yield {"choices": [{"index": 0, "delta": {**role, "content": piece}, "finish_reason": None}]}
+    settings = Settings(most, asked.temperature, asked.top_p, asked.seed, asked.stop)
+    async for piece in engine.reply(await _dialogue(request, asked.messages), settings):
+        if piece.text or role:
+            yield {"choices": [{"index": 0, "delta": {**role, "content": piece.text}, "finish_reason": None}]}
         role = {}
-        if found:
-            yield {"choices": [{"index": 0, "delta": {}, "finish_reason": "length" if found.runaway else "stop"}]}
-            yield {"choices": [], "usage": _usage(prompt, found)}
+        if piece.ending:
+            reason = "length" if piece.ending.cut_off else "stop"
+            yield {"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}
+            yield {"choices": [], "usage": _usage(piece.ending)}
 
 
 async def completions(request: Request) -> Response:

@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
 
+from steermoe.chat.dialogue import Said, reply
+from steermoe.chat.local import LocalWriter
+from steermoe.chat.writers import Piece, Settings, Writer
 from steermoe.decoding.segments import Decoded
 from steermoe.decoding.turns import End, Turn, batch_seconds, turn_size
 from steermoe.models.llm.context import Neighbour
@@ -34,7 +37,10 @@ class _Call:
 
 
 class Engine:
-    def __init__(self, model: SteerMoE, options: DecodeOptions, limits: Limits) -> None:
+    def __init__(self, model: SteerMoE, writer: Writer, options: DecodeOptions, limits: Limits) -> None:
+        self.writer = writer
+        if isinstance(writer, LocalWriter):
+            writer.run = self._write
         self.model, self.options, self.limits = model, with_defaults(model, options), limits
         self._readers = ThreadPoolExecutor(limits.requests, "audio")  # one each, as reading may take minutes
         self._thread = ThreadPoolExecutor(1, "models")
@@ -85,24 +91,26 @@ class Engine:
         return (await self.submit(lambda _: [function()], [None]))[0]
 
     async def read(self, function: Callable[[], R]) -> R:
-        """Run `function`, which reads audio, on a thread of its own."""
+        """Run `function`, which reads audio or waits, on a thread of its own."""
         return await asyncio.wrap_future(self._readers.submit(function))
 
-    async def steps(self, steps: Iterator[R]) -> AsyncIterator[R]:
-        """Run `steps` on the models' thread, a little at a time: beside batches, about as long as one of them."""
+    def _write(self, steps: Iterator[None]) -> None:
+        """For a reader's thread: some steps of an answer. Beside batches they last about as long as one of those."""
 
-        def some() -> list[R]:
+        def some() -> None:
             batches = any(call.work is advance for call in list(self._waiting))
-            until, found = time.monotonic() + (min(self._last, SLICE[1]) if batches else SLICE[0]), []
-            for step in steps:
-                found.append(step)
+            until = time.monotonic() + (min(self._last, SLICE[1]) if batches else SLICE[0])
+            for _ in steps:
                 if time.monotonic() > until:
                     break
-            return found
 
-        while found := await self.call(some):
-            for step in found:
-                yield step
+        asyncio.run_coroutine_threadsafe(self.call(some), self._loop).result()
+
+    async def reply(self, dialogue: Sequence[Said], settings: Settings) -> AsyncIterator[Piece]:
+        self._loop = asyncio.get_running_loop()
+        pieces = await self.read(lambda: reply(self.writer, dialogue, settings))
+        while piece := await self.read(lambda: next(pieces, None)):
+            yield piece
 
     def _turns(self, stream: Iterator[Turn | End]) -> tuple[list[Turn], End | None]:
         turns: list[Turn] = []

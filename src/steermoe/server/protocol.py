@@ -16,6 +16,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from steermoe.audio.reading import TooLong
+from steermoe.chat.writers import Unavailable
 from steermoe.corpora.header import read_header
 from steermoe.errors import SteerMoEError
 from steermoe.manifest import Row
@@ -34,7 +35,13 @@ ALIASES = (
     "gpt-4o-transcribe-diarize",
     "gpt-realtime-whisper",
 )
-TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error", 500: "server_error"}
+TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    429: "rate_limit_error",
+    500: "server_error",
+    502: "server_error",
+}
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +77,8 @@ def refusal(error: Exception) -> Refusal:
             param or None,
             "unsupported_parameter" if unknown else "invalid_value",
         )
+    if isinstance(error, Unavailable):
+        return Refusal(502, str(error), code="llm_unavailable")
     if isinstance(error, TooLong):
         return Refusal(413, str(error), code="audio_too_long")
     if isinstance(error, SteerMoEError | ClientDisconnect):

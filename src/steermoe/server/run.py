@@ -14,8 +14,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
+from steermoe.api import Model
 from steermoe.errors import SteerMoEError, naming
-from steermoe.models.model import SteerMoE
 from steermoe.options import DecodeOptions, Limits
 from steermoe.server.chat import completions
 from steermoe.server.engine import Engine
@@ -32,9 +32,9 @@ POLICY = "default-src 'self'; media-src blob:; img-src data:; frame-ancestors 'n
 log = logging.getLogger(__name__)
 
 
-def create_app(model: SteerMoE, options: DecodeOptions, key: str | None, limits: Limits) -> FastAPI:
+def create_app(loaded: Model, options: DecodeOptions, key: str | None, limits: Limits) -> FastAPI:
     app, registry = FastAPI(openapi_url=None), CollectorRegistry()
-    app.state.engine = Engine(model, options, limits)
+    app.state.engine = Engine(model := loaded.core, loaded.writer, options, limits)
     ProcessCollector(registry=registry)
     app.add_middleware(Guard, key=key, limits=limits, registry=registry)
     if limits.origins:  # outside the guard, so that its refusals can be read there too
@@ -86,7 +86,7 @@ class _Server(uvicorn.Server):
 
 
 def serve(
-    load: Callable[[], SteerMoE], options: DecodeOptions, host: str, port: int, key: str | None, limits: Limits
+    load: Callable[[], Model], options: DecodeOptions, host: str, port: int, key: str | None, limits: Limits
 ) -> None:
     """Until it is interrupted; requests that are running then finish first."""
     if not key and not is_loopback(host):
@@ -95,12 +95,12 @@ def serve(
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         socket.create_server(address[:2], family=family).close()  # a port that is taken is found before the models load
 
-    def prepare() -> SteerMoE:
+    def prepare() -> Model:
         """With all that requests need, so that a healthy server is a ready one."""
         model = load()
-        if model.config.architecture.llm:
-            model.llm  # noqa: B018
-        load_llm(model, with_defaults(model, options))
+        if model.writer.hears and model.core.config.architecture.llm:
+            model.core.llm  # noqa: B018
+        load_llm(model.core, with_defaults(model.core, options))
         return model
 
     # A thread that has run torch keeps its OpenMP workers until it ends. With two such teams they stop spinning

@@ -11,7 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from steermoe.chat import answer
+import torch
+
 from steermoe.decoding.first_pass import transcribe_alone
 from steermoe.decoding.turns import Turn, map_turns
 from steermoe.errors import SteerMoEError, naming
@@ -158,7 +159,10 @@ def distill(model: SteerMoE, clips: Sequence[Clip], recipe: Recipe, cache: Path)
         prompts = [model.llm.chat.prompt(text) for text in missing]
         sizes = [len(prompt) + ANSWER_TOKENS for prompt in prompts]
         for batch in batch_by_size(sizes, BATCH_TOKENS * model.placement.batch_scale):
-            for index, found in zip(batch, answer(model, [prompts[i] for i in batch], ANSWER_TOKENS), strict=True):
+            budgets = [min(ANSWER_TOKENS, model.llm.max_tokens - len(prompts[index])) for index in batch]
+            with torch.inference_mode():
+                written = model.llm.write([prompts[index] for index in batch], budgets, stop_loops=False)
+            for index, found in zip(batch, written, strict=True):
                 yield missing[index], (found.text, not found.runaway)
 
     teacher = model.config.architecture.model_dump()["llm"]

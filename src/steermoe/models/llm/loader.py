@@ -69,3 +69,10 @@ class LLMLoader:
         from steermoe.models.pretrained import causal_llm
 
         return LLM(causal_llm(self._base, placement), self.chat.tokenizer, self.attention)
+
+
+def load_llm(base: Base, placement: Placement) -> LLM:
+    """One that belongs to no model."""
+    from steermoe.models.pretrained import causal_llm, load_tokenizer
+
+    return LLM(causal_llm(base, placement), load_tokenizer(base))

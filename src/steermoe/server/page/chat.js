@@ -19,7 +19,7 @@ async function recordingParts() {
   if (file && lines.length <= 1 && !($("player").duration > CLIP_SECONDS) && file.size <= CLIP_BYTES) {
     return [{ type: "input_audio", input_audio: { data: await base64(file) } }];
   }
-  return lines.length ? [{ type: "transcript", transcript: lines.map(({ text, speaker }) => ({ text, speaker })) }] : [];
+  return lines.length ? [{ type: "transcript", transcript: lines.map(({ text, speaker, start }) => ({ text, speaker, start })) }] : [];
 }
 
 $("ask").onsubmit = async (event) => {

@@ -1,0 +1,1 @@
+"""Answering questions, about recordings or about nothing but their own text."""

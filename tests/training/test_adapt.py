@@ -19,7 +19,9 @@ from steermoe.training.recipe_files import read_recipe
 def adapt(manifest, tmp_path):
     def start(*overrides, name="adapted"):
         settings = ["stages.adapt.steps=2", "data.sounds=true", *overrides]
-        return steermoe.train("adapt", manifest, output=tmp_path / name, overrides=settings, device="cpu")
+        return steermoe.train(
+            "adapt", manifest, output=tmp_path / name, overrides=settings, device="cpu", dtype="float32"
+        )
 
     return start
 
@@ -38,7 +40,9 @@ def test_it_starts_from_the_shipped_model_unless_told_otherwise(folder, whisper)
 
 def test_before_is_the_starts_own_score(adapt, folder):
     trained = adapt(f"start={folder}")
-    assert trained.before == steermoe.load(folder).evaluate(trained.folder / "training/valid.jsonl").score
+    assert (
+        trained.before == steermoe.load(folder, dtype="float32").evaluate(trained.folder / "training/valid.jsonl").score
+    )
     assert [line.split()[0] for line in trained.summary().splitlines() if "errors" in line][-1] == "after"
 
 

@@ -11,6 +11,7 @@ import steermoe
 from steermoe import SteerMoEError
 from steermoe.manifest import Row
 from steermoe.models.config import ModelConfig
+from steermoe.models.llm.causal import LLM
 from steermoe.models.steered import SteeredEncoder
 from steermoe.store import WEIGHTS, find_model, read_tensors
 from steermoe.training import loop, run, updates
@@ -124,7 +125,7 @@ def test_the_teachers_outputs_are_cached(train, monkeypatch, manifest, tmp_path)
         train("asks", *settings)
     first = weights(train("first", *settings))
     kill_at(monkeypatch, SteeredEncoder, "encode_stock", 1)
-    kill_at(monkeypatch, run.teachers, "answer", 1)
+    kill_at(monkeypatch, LLM, "write", 1)
     assert all(torch.equal(first[name], tensor) for name, tensor in weights(train("second", *settings)).items())
 
 

@@ -156,7 +156,10 @@ class Track:
                 elif not content.lstrip(b"\0").startswith(TAGS):  # these are left where files were joined
                     self._spoilt += len(content)
                 continue
-            self._read += packet.size
+            # The decoder of MP3 passes over zeros before a frame.
+            size = len(bytes(packet).lstrip(b"\0")) if self.format == "mp3" else packet.size
+            zeros += packet.size - size if self._read else 0
+            self._read += size
             if frames and packet.size:
                 self._spoilt, zeros = self._spoilt + zeros, 0
             yield from (frame for frame in frames if frame.samples and frame.rate)

@@ -3,12 +3,13 @@ import logging
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from tiny import Killed, encode, kill_at, mux, sound, write_lines
+from tiny import Killed, encode, kill_at, mux, note_calls, sound, write_lines
 
-from steermoe import cli
+from steermoe import cli, jobs, recordings
 from steermoe.evaluation.parts import BEST
 from steermoe.options import DecodeOptions
 
@@ -234,3 +235,21 @@ def test_too_few_file_handles_is_one_line(tmp_path):
     done = subprocess.run([sys.executable, "-c", script, "score", rows, rows], capture_output=True, check=False)
     (line,) = done.stderr.splitlines()
     assert (done.returncode, done.stdout) == (1, b"") and b"Too many open files" in line
+
+
+def test_a_manifest_goes_on_after_its_finished_sessions(call, folder, tmp_path, monkeypatch):
+    for index in range(4):
+        (tmp_path / f"{index}.wav").write_bytes(encode(sound(0.3, index)))
+    write_lines(tmp_path / "a.jsonl", [{"audio": f"{index}.wav", "session": "abac"[index]} for index in range(4)])
+    arguments = ["transcribe", "a.jsonl", "--model", folder, "--beam", 1, "--dtype", "float32"]
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        kill_at(patch, jobs, "save_session", 2)
+        call(*arguments, "--output-dir", "out")
+    wanted, read = call(*arguments)[1], note_calls(monkeypatch, recordings, "open_audio")
+    assert call(*arguments, "--output-dir", "out")[0] == 0 and [Path(own[0]).stem for own in read] == ["1", "3"]
+    assert (tmp_path / "out/a.jsonl").read_text(encoding="utf-8") == wanted
+    assert not (tmp_path / "out/.steermoe-sessions").exists()
+
+
+def test_version(call):
+    assert call("--version")[:2] == (0, f"steermoe {version('steermoe')}\n")

@@ -125,8 +125,11 @@ def transcribe(
 
         return captions.run(read_pipe(sys.stdin.buffer, rate), lambda: _load(model, device, dtype), options, format)
     from steermoe import jobs
+    from steermoe.runtime.placement import choose_placement
 
-    raise typer.Exit(not jobs.run(inputs, model, lambda: _load(model, device, dtype), options, format, output_dir))
+    ranks = choose_placement(device, dtype, distributed=True).ranks
+    whole = jobs.run(inputs, model, lambda: _load(model, device, dtype), options, format, output_dir, ranks)
+    raise typer.Exit(not whole)
 
 
 @app.command()

@@ -2,10 +2,12 @@
 
 import logging
 import sys
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
 from steermoe.api import Model
@@ -13,15 +15,21 @@ from steermoe.corpora.header import read_header
 from steermoe.corpora.source import AUDIO, files_under
 from steermoe.decoding.turns import End
 from steermoe.errors import SteerMoEError
-from steermoe.manifest import Row, is_manifest, rows_of
+from steermoe.manifest import Row, is_manifest, rows_of, sessions
 from steermoe.options import DecodeOptions, Format
 from steermoe.progress import bar
+from steermoe.recordings import in_order
+from steermoe.runtime.ranks import Ranks
 from steermoe.store import find_model
 from steermoe.transcripts.formats import FORMATS, TIMED
 from steermoe.transcripts.outputs import OutputFolder
 from steermoe.transcripts.results import Segment, Transcript
+from steermoe.transcripts.sessions import save_session, saved_session
 
 STANDARD_INPUT = Path("-")
+SESSIONS_AT_ONCE = 16  # that each process transcribes between two exchanges
+
+Result = Transcript | SteerMoEError
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +44,14 @@ class Job:
     @property
     def files(self) -> list[Path]:
         return list(dict.fromkeys([self.path, *(Path(row.audio) for row in self.rows)]))
+
+
+@dataclass(frozen=True)
+class Part:
+    """Rows that one process has to transcribe together, by their places among those of all inputs."""
+
+    rows: dict[int, Row]
+    file: Path | None = None  # where their transcripts are kept until their manifest is done
 
 
 def _recordings(folder: Path) -> list[Path]:
@@ -72,8 +88,9 @@ def run(
     options: DecodeOptions,
     format: Format | None,
     output: Path | None,
+    ranks: Ranks,
 ) -> bool:
-    """Returns whether every input was transcribed."""
+    """Returns whether every input was transcribed. The `ranks` share the sessions, and the first writes the results."""
     jobs = list(_jobs(inputs, options.encoding))
     whole, jobs = all(job.rows for job in jobs), [job for job in jobs if job.rows]
     format = format or ("jsonl" if any(map(is_manifest, inputs)) else "txt")
@@ -84,7 +101,7 @@ def run(
     folder = OutputFolder(output, format, (_model_state(name), options)) if output else None
     turns = [Path(options.turns)] if options.turns else []
     if folder:
-        done = [folder.finished(job.files + turns) for job in jobs]
+        done = ranks.first(lambda: [folder.finished(job.files + turns) for job in jobs])
         for job, path in zip(jobs, done, strict=True):
             if path:
                 log.info("%s: already in %s", job.path, path)
@@ -95,9 +112,11 @@ def run(
             jobs = left
     if not jobs:
         return whole
-    rows = [row for job in jobs for row in job.rows]
-    audio = [sys.stdin.buffer if Path(row.audio) == STANDARD_INPUT else row for row in rows]
-    results = load().transcribe_many(audio, watch=lambda found: _progress(found, rows), **asdict(options))
+    parts = _parts(jobs, folder, together=bool(turns))
+    results = _in_order(parts, ranks.map(partial(_transcribe, load(), options), parts, SESSIONS_AT_ONCE))
+    if not ranks.is_first:
+        deque(results, 0)
+        return True
     for job in jobs:
         transcripts = []
         for result in islice(results, len(job.rows)):
@@ -122,7 +141,48 @@ def run(
                 whole = False
         elif format in TIMED:
             print(content, end="", flush=True)
+    deque(results, 0)  # the other ranks wait for the last exchange
+    _forget(parts if whole else ())
     return whole
+
+
+def _parts(jobs: Sequence[Job], folder: OutputFolder | None, together: bool) -> list[Part]:
+    """With `--turns` all go `together`, since a lone recording would be given any other's turns."""
+    if together:
+        return [Part(dict(enumerate(row for job in jobs for row in job.rows)))]
+    parts, first = [], 0
+    for job in jobs:
+        for group in (groups := sessions(job.rows)):
+            own = Job(job.path, [job.rows[index] for index in group])
+            file = folder.session_file(own.files, group[0]) if folder and len(groups) > 1 else None
+            parts.append(Part({first + index: job.rows[index] for index in group}, file))
+        first += len(job.rows)
+    return parts
+
+
+def _transcribe(model: Model, options: DecodeOptions, parts: Sequence[Part]) -> Iterator[Sequence[Result]]:
+    saved = [saved_session(part.file) for part in parts]
+    rows = [row for part, own in zip(parts, saved, strict=True) if own is None for row in part.rows.values()]
+    audio = [sys.stdin.buffer if Path(row.audio) == STANDARD_INPUT else row for row in rows]
+    results = model.transcribe_many(audio, watch=lambda found: _progress(found, rows), **asdict(options))
+    for part, own in zip(parts, saved, strict=True):
+        if own is None:
+            save_session(part.file, new := list(islice(results, len(part.rows))))
+        yield own or new
+
+
+def _in_order(parts: Sequence[Part], results: Iterator[Sequence[Result]]) -> Iterator[Result]:
+    places = [place for part in parts for place in part.rows]
+    return in_order(places, chain.from_iterable(results))
+
+
+def _forget(parts: Iterable[Part]) -> None:
+    files = [part.file for part in parts if part.file]
+    with suppress(OSError):  # the folder may hold another manifest's sessions
+        for file in files:
+            file.unlink(missing_ok=True)
+        for parent in {file.parent for file in files}:
+            parent.rmdir()
 
 
 def _seconds(row: Row) -> float:

@@ -137,16 +137,18 @@ def gather(items: Iterable[R | End]) -> Iterator[tuple[End, list[R]]]:
 def by_session(rows: Sequence[Row], work: Callable[[list[int]], Iterable[R]]) -> Iterator[R]:
     """`work` gets the rows' indices with each session's together and in order. Its results come in the rows' order."""
     order = [index for session in sessions(rows) for index in session]
-    results = zip(order, work(order), strict=True)
+    return in_order(order, work(order))
 
-    def restored() -> Iterator[R]:
-        early: dict[int, R] = {}
-        for index in range(len(rows)):
-            while index not in early:
-                early.update([next(results)])
-            yield early.pop(index)
 
-    return restored()
+def in_order(places: Sequence[int], results: Iterable[R]) -> Iterator[R]:
+    """Each result as soon as all those of earlier `places` have come."""
+    early: dict[int, R] = {}
+    due = 0
+    for place, result in zip(places, results, strict=True):
+        early[place] = result
+        while due in early:
+            yield early.pop(due)
+            due += 1
 
 
 def transcript_of(end: End, found: Sequence[Segment]) -> Transcript:

@@ -12,8 +12,10 @@ import torch
 from tiny import Killed, kill_at, weights
 
 import steermoe
+from steermoe.manifest import read_manifest
 from steermoe.store import WEIGHTS, read_tensors
 from steermoe.training.updates import Updater
+from steermoe.transcripts.formats import FORMATS
 
 # Batches of three and of one, so that the ranks' shares are unequal or empty.
 SETTINGS = ["stages.steer.steps=7", "stages.steer.batch_seconds=9", "stages.read.epochs=1", "augment.join=0"]
@@ -68,3 +70,9 @@ def test_zero2_resumes_one_ranks_run_and_gives_its_weights(alone, train, recipe,
 def test_zero2_says_what_it_needs(train):
     with pytest.raises(steermoe.SteerMoEError, match="zero2 needs"):
         train("model", "run.engine=zero2")
+
+
+def test_two_ranks_transcribe_what_one_does(folder, manifest):
+    model = steermoe.load(folder, dtype="float32")
+    wanted = "".join(map(FORMATS["jsonl"], model.transcribe_many(read_manifest(manifest), beam=1)))
+    assert launch(TORCHRUN, "transcribe", manifest, "--model", folder, "--beam", 1) == wanted

@@ -35,11 +35,11 @@ class Ranks:
     def share(self, items: Sequence[T]) -> Sequence[T]:
         return items[self.index :: self.count]
 
-    def map(self, work: Callable[[Sequence[T]], Iterable[R]], items: Sequence[T]) -> Iterator[R]:
+    def map(self, work: Callable[[Sequence[T]], Iterable[R]], items: Sequence[T], size: int = ROUND) -> Iterator[R]:
         """`work` gives a result for each item of a rank's share. Every rank gets all of them, once, in order."""
         if len(set(self._gather(len(items)))) > 1:
             raise SteerMoEError("the ranks have different data; give all of them the same manifests")
-        results, size = iter(work(self.share(items))), ROUND if self.count > 1 else 1
+        results, size = iter(work(self.share(items))), size if self.count > 1 else 1
         while any(shares := self._gather(list(islice(results, size)))):
             yield from (shares[i % self.count][i // self.count] for i in range(sum(map(len, shares))))
 

@@ -10,7 +10,7 @@ from steermoe.errors import naming
 from steermoe.files import write_atomically
 from steermoe.options import Format
 
-RECORDS = ".steermoe"
+RECORDS, SESSIONS = ".steermoe", ".steermoe-sessions"
 LONGEST_STEM = 244  # bytes, which leave room for a number and an ending in a name of 255
 
 
@@ -35,6 +35,11 @@ class OutputFolder:
         return (
             self.path / RECORDS / hashlib.sha256(json.dumps([state, self.format, self.settings]).encode()).hexdigest()
         )
+
+    def session_file(self, files: list[Path], number: int) -> Path | None:
+        """Where one session of a manifest is kept meanwhile. `files` are the manifest and that session's audio."""
+        record = self._record(files)
+        return record and self.path / SESSIONS / f"{record.name}-{number}.json"
 
     def finished(self, files: list[Path]) -> Path | None:
         """The transcript that an earlier run made of these very files."""

@@ -7,7 +7,7 @@ from steermoe.manifest import StrPath, read_lines
 from steermoe.transcripts.results import Segment, Transcript
 
 
-class _Saved(BaseModel):
+class _Saved(BaseModel, allow_inf_nan=False):
     segments: tuple[Segment, ...]
 
 

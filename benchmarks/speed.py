@@ -1,10 +1,13 @@
-"""The shipped models and their peers in turn, as whole processes on the same clips: time, error rate and memory.
+"""The shipped models and their peers in turn, as whole processes on the same audio: time, memory and error rate.
 
-    pip install faster-whisper
     python benchmarks/speed.py results librispeech/test.jsonl dutch/test.jsonl --clips 60
 
-No system is told the language. faster-whisper runs whisper-small in int8 at beam 5, and transformers runs Parakeet
-greedily in the CPU's faster float.
+No system is told the language. transformers runs Parakeet greedily, in the CPU's faster float. Given a folder of their
+weights in int8, onnx-asr runs it greedily too, and faster-whisper runs whisper-small at beam 5. The peers get a long
+recording already cut into turns, which is not timed. Run steermoe once before, so that its weights are converted.
+
+To time AVX2 on a CPU that has more, set ATEN_CPU_CAPABILITY=avx2, ONEDNN_MAX_CPU_ISA=AVX2 and
+MKL_ENABLE_INSTRUCTIONS=AVX2. These do not hold ONNX Runtime back.
 """
 
 import argparse
@@ -13,22 +16,14 @@ import os
 import subprocess
 import sys
 import time
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
-WHISPER = "openai/whisper-small"
+from steermoe.manifest import Row, read_manifest
 
-
-def peer(model: str, manifest: str) -> None:
-    """This is a process of its own, without torch. faster-whisper 1.2.1 cannot read files with PyAV 19."""
-    sys.modules["torch"] = None  # ctranslate2 would import it for its converters, if it is there
-    from faster_whisper import WhisperModel
-
-    from steermoe.audio.reading import read_audio
-
-    whisper = WhisperModel(model, "cpu", compute_type="int8", cpu_threads=len(os.sched_getaffinity(0)))
-    for row in map(json.loads, Path(manifest).read_text(encoding="utf-8").splitlines()):
-        segments, _ = whisper.transcribe(read_audio(row["audio"], 10**5), temperature=0, without_timestamps=True)
-        print(json.dumps({"utt_id": row["utt_id"], "text": "".join(segment.text for segment in segments)}))
+LONGEST = 60  # seconds that a peer gets as one clip
+TURN = "@@"  # stands between a row's id and the time of one of its turns
 
 
 def measure(command: list[str], output: Path) -> tuple[float, float]:
@@ -41,45 +36,53 @@ def measure(command: list[str], output: Path) -> tuple[float, float]:
     return time.monotonic() - began, usage.ru_maxrss / 1e6
 
 
+def clips_of(row: Row) -> list[Row]:
+    from steermoe.audio.voice import find_turns
+
+    if (row.duration or 0) <= LONGEST:
+        return [row]
+    turns = find_turns([row.read(10**6)], 30)
+    return [replace(row, utt_id=f"{row.id}{TURN}{t.start}", start=t.start, duration=t.end - t.start) for t in turns]
+
+
+def written(path: Path, rows: list[Row]) -> str:
+    path.write_text("".join(row.line() for row in rows), encoding="utf-8")
+    return str(path)
+
+
 def main() -> None:
-    import steermoe
-    from steermoe.manifest import read_manifest
+    from steermoe.evaluation.scoring import score_texts
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
     parser.add_argument("manifests", type=Path, nargs="+")
-    parser.add_argument("--clips", type=int, default=10**6, help="the first so many of each")
-    given = parser.parse_args()
-    folder = given.output.resolve()
-    if not (converted := folder / "ctranslate2").exists():
-        convert = [
-            "--model",
-            WHISPER,
-            "--output_dir",
-            converted,
-            "--quantization",
-            "int8",
-            "--copy_files",
-            "tokenizer.json",
-        ]
-        subprocess.run([sys.executable, "-m", "ctranslate2.converters.transformers", *convert], check=True)
-
+    parser.add_argument("--clips", type=int, default=10**6, help="the first so many rows of each")
+    parser.add_argument("--whisper", action="store_true", help="time the model `whisper` too")
+    parser.add_argument("--onnx-asr", help="a folder of Parakeet v3 for that package")
+    parser.add_argument("--faster-whisper", help="a folder that ct2-transformers-converter wrote")
+    given, here = parser.parse_args(), Path(__file__).parent
+    given.output.mkdir(parents=True, exist_ok=True)
     for path in given.manifests:
         rows = read_manifest(path.resolve())[: given.clips]
-        (manifest := folder / "rows.jsonl").write_text("".join(row.line() for row in rows), encoding="utf-8")
-        ours = ["-m", "steermoe", "transcribe", str(manifest), "--device", "cpu", "--language", "auto"]
+        clips = written(given.output / "clips.jsonl", [clip for row in rows for clip in clips_of(row)])
+        ours = ["-m", "steermoe", "transcribe", written(given.output / "rows.jsonl", rows)]
+        ours += ["--device", "cpu", "--language", "auto"]
         commands = {
             "default": ours,
-            "whisper": [*ours, "--model", "whisper"],
-            "stock Parakeet": [str(Path(__file__).with_name("parakeet.py")), str(manifest), "cpu"],
-            "faster-whisper": [__file__, "peer", str(converted), str(manifest)],
+            "greedy draft": [*ours, "--decode", "draft", "--beam", "1"],
+            "whisper": given.whisper and [*ours, "--model", "whisper"],
+            "transformers": [str(here / "parakeet.py"), clips, "cpu"],
         }
-        print(f"{path.parent.name}: {len(rows)} clips, {sum(row.duration or 0 for row in rows):.0f} s")
-        for system, command in commands.items():
-            took, peak = measure(command, hypotheses := folder / f"{path.parent.name} {system}.jsonl")
-            rate = steermoe.score(manifest, hypotheses).error_rate
-            print(f"  {system:<15}{took:7.1f} s {peak:5.2f} GB {rate:7.2%}", flush=True)
+        for peer, folder in (("onnx-asr", given.onnx_asr), ("faster-whisper", given.faster_whisper)):
+            commands[peer] = folder and [str(here / "peers.py"), peer, folder, clips]
+        print(f"{path.parent.name}: {len(rows)} rows, {sum(row.duration or 0 for row in rows):.0f} s")
+        for system in filter(commands.get, commands):
+            took, peak = measure(commands[system], hypotheses := given.output / f"{path.parent.name} {system}.jsonl")
+            texts = defaultdict(str)
+            for line in map(json.loads, hypotheses.read_text(encoding="utf-8").splitlines()):
+                texts[line["utt_id"].partition(TURN)[0]] += f" {line['text']}"
+            print(f"  {system:<15}{took:7.1f} s {peak:5.2f} GB {score_texts(rows, texts).error_rate:7.2%}", flush=True)
 
 
 if __name__ == "__main__":
-    peer(*sys.argv[2:]) if sys.argv[1:2] == ["peer"] else main()
+    main()

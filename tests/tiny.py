@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import av
@@ -10,6 +11,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from steermoe import session
 from steermoe.audio.reading import SAMPLE_RATE, read_audio
 from steermoe.models.config import Architecture, ModelConfig
 from steermoe.models.model import SteerMoE
@@ -300,3 +302,12 @@ def kill_at(monkeypatch, owner, name, call):
         return original(*arguments)
 
     monkeypatch.setattr(owner, name, dying)
+
+
+def change_segments(monkeypatch, **fields):
+    original = session.finalize
+
+    def finalize(*given):
+        return [replace(event, segment=replace(event.segment, **fields)) for event in original(*given)]
+
+    monkeypatch.setattr(session, "finalize", finalize)

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from tiny import SAMPLES, build, encode, note_calls, spoken
+from tiny import SAMPLES, build, change_segments, encode, note_calls, spoken
 
 from steermoe import Word, session
 from steermoe.server import engine
@@ -101,16 +101,11 @@ def test_upload_read_play_ask_and_download_by_keyboard(page, serve, model, tmp_p
     page.get_by_label("Ask a question").fill("Which day was the meeting moved to?")
     page.keyboard.press("Enter")
     expect(page.locator(".answer")).to_contain_text("Thursday")
+    page.get_by_label("Ask a question").fill("And who is flying?")
+    expect(page.get_by_role("button", name="Ask")).to_be_enabled()
+    page.keyboard.press("Enter")
+    expect(page.locator(".answer").nth(1)).to_contain_text("Maria")
     assert all(url in request or request.startswith("data:") for request in requests)
-
-
-def change_segments(monkeypatch, **fields):
-    original = session.finalize
-
-    def finalize(*given):
-        return [replace(event, segment=replace(event.segment, **fields)) for event in original(*given)]
-
-    monkeypatch.setattr(session, "finalize", finalize)
 
 
 def test_markup_stays_text_changes_are_marked_and_a_phone_is_wide_enough(page, serve, core, monkeypatch):

@@ -53,7 +53,7 @@ class Excerpts:
 
     def parts(self, room: int) -> Iterator[Segment]:
         """All of it, in stretches of up to `room` tokens."""
-        first, size = 0, 0
+        first, size = 0, 0.0
         for index, cost in enumerate([*self._costs, math.inf]):
             if size and size + cost > room - self._gap:
                 text = self._joined(range(first, index)).removesuffix(GAP).strip()

@@ -27,7 +27,7 @@ class Hypothesis:
     logprob: float
     length: int  # in tokens, with the end token
     runaway: bool = False  # it looped, or used up its tokens, and was stopped
-    per_token: bool = True  # its search ranks by mean log-probability; CTC and transducers rank by the sum
+    per_token: bool = True  # its search ranks by mean log-probability; CTC ranks by the sum
 
     @property
     def mean_logprob(self) -> float:

@@ -6,7 +6,7 @@ from transformers import AutoFeatureExtractor, ParakeetForTDT
 from transformers.loss.loss_tdt import tdt_loss
 
 from steermoe.models.decoders import transducer
-from steermoe.models.decoders.transducer_search import TransducerSearch
+from steermoe.models.decoders.transducer_search import Path, TransducerSearch, _ranked
 from steermoe.models.prefix_tree import UNBIASED
 
 
@@ -87,3 +87,11 @@ def test_a_turn_is_written_in_the_script_of_its_language(core):
 def test_a_letter_that_the_vocabulary_lacks_comes_back_in_its_language(core):
     tokens = core.decoder.tokenize("aț “b”")
     assert [core.decoder.spell(tokens, language) for language in ("ro", None)] == ["aț b", "a b"]
+
+
+def test_words_that_are_each_likely_beat_silence_although_their_product_is_less():
+    def path(tokens, logprob):
+        return Path(tokens, logprob, UNBIASED, None, None)
+
+    words = path((1, 2, 3, 4), -6.0)
+    assert _ranked([path((), -4.0), words])[0] is words and _ranked([path((), -0.5), words])[1] is words

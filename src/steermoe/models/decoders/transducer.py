@@ -71,7 +71,7 @@ class TransducerDecoder(Decoder):
     ) -> list[list[Hypothesis]]:
         found = self._paths(encoded, languages, beam, biases)
         return [
-            [Hypothesis(self.spell(p.tokens, language), p.logprob, len(p.tokens) + 1, per_token=False) for p in paths]
+            [Hypothesis(self.spell(p.tokens, language), p.logprob, len(p.tokens) + 1) for p in paths]
             for paths, language in zip(found, languages, strict=True)
         ]
 

@@ -2,6 +2,9 @@
 
 The search branches on tokens alone, and each hypothesis moves on by its likeliest duration: branching on durations
 too would fill the beam with one text at different frames. Hypotheses with the same tokens are merged.
+
+They are ranked by their mean log-probability (Graves, 2012). By the sum, unclear speech would come out empty or cut
+short: there is one way to write nothing, and there are many to write the words.
 """
 
 from collections.abc import Iterator, Sequence
@@ -49,7 +52,7 @@ class TransducerSearch:
             now = [min(end, *(path.frame for path in beam)) for beam, end in zip(beams, frames, strict=True)]
             due = [(c, path) for c, beam in enumerate(beams) for path in beam if path.frame == now[c] < frames[c]]
             if not due:
-                return [sorted(beam, key=lambda path: -path.logprob - path.match.final_bonus) for beam in beams]
+                return [_ranked(beam, final=True) for beam in beams]
             clips, paths = [clip for clip, _ in due], self._predict([path for _, path in due])
             beams = [[p for p in beam if not p.frame == now[c] < frames[c]] for c, beam in enumerate(beams)]
             extended = self._extend(projected[clips, [now[clip] for clip in clips]], barred[clips], paths)
@@ -112,7 +115,17 @@ class TransducerSearch:
                 merged[path.tokens] = replace(first, logprob=float(np.logaddexp(first.logprob, path.logprob)))
             else:
                 merged[path.tokens] = path
-        return sorted(merged.values(), key=lambda path: -path.logprob - path.match.bonus)[: self.beam]
+        return _ranked(list(merged.values()))[: self.beam]
+
+
+def _ranked(paths: list[Path], final: bool = False) -> list[Path]:
+    """Each is scaled to the length of the longest, so that a phrase's bonus counts in nats."""
+    longest = 1 + max(len(path.tokens) for path in paths)
+
+    def score(path: Path) -> float:
+        return path.logprob * longest / (1 + len(path.tokens)) + (path.match.final_bonus if final else path.match.bonus)
+
+    return sorted(paths, key=score, reverse=True)
 
 
 def joint(model: Any, heard: Tensor, predicted: Tensor) -> Tensor:

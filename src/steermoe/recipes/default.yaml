@@ -1,4 +1,4 @@
-# The shipped `default`; its card has the data. It takes about two hours on one CPU core.
+# The shipped `default`; its card has the data. It takes a little over an hour on two CPU cores.
 #
 #   steermoe train default --train librispeech.jsonl --train accents.jsonl --train multilingual.jsonl \
 #       --train languages.jsonl --train mandarin.jsonl --train sounds.jsonl --train replies.jsonl \

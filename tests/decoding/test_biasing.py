@@ -91,7 +91,7 @@ def test_a_keyword_near_what_was_heard_is_written_if_its_weight_allows(encoders,
         return Model(core).transcribe(sound(1.5), rate=16000, language="en", decode="draft", keywords=keywords).text
 
     plain = text(0)
-    keyword = max(plain.split(), key=len)[:-1] + "qo"
+    keyword = "'" + max(plain.split(), key=len)[:-1] + "o"  # so it needs no capital, which this vocabulary lacks
     assert keyword not in text(0, keyword) and keyword in text(9, keyword)
     assert text(9, "0123456") == plain
 

@@ -1,5 +1,5 @@
 import pytest
-from tiny import note_calls, save_llm, sound
+from tiny import build, note_calls, save_llm, sound
 
 import steermoe
 from steermoe import Model, Segment, SteerMoEError, Transcript
@@ -102,3 +102,12 @@ def test_a_plain_whisper_only_transcribes(whisper):
         model.ask("Why?")
     with pytest.raises(SteerMoEError, match="decode with draft"):
         model.transcribe(sound(0.5), rate=16000, decode="joint")
+
+
+def test_plain_text_meets_the_stock_llm_beside_a_question_about_audio(whisper, llm):
+    core = build(whisper, llm, llm_lora=2)
+    for parameter in core.aligner.llm_lora.parameters():
+        parameter.data.normal_(0, 0.3)
+    writer, heard = Model(core).writer, Heard([], core.projector(core.encoder.encode([sound(0.5)]))[0].detach())
+    plain, _ = (reply(writer, [Said("user", "Why?", own)], Settings(12)) for own in ([], [heard]))
+    assert text_of(plain) == Model(core).ask("Why?", max_tokens=12)

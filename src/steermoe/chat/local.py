@@ -92,12 +92,14 @@ class LocalWriter:
             yield
 
     def _form_batches(self) -> None:
-        """A row that samples goes alone, so that its seed decides its answer."""
+        """A row that samples goes alone, for its seed's sake. Plain text stays apart, as it must meet no LoRA."""
         rows = [self._waiting.popleft() for _ in range(len(self._waiting))]
-        greedy = [row for row in rows if not row.settings.temperature]
+        batches = [[row] for row in rows if row.settings.temperature]
         budget = MAX_PROMPT_TOKENS * self._model.placement.batch_scale
-        batches = [[greedy[i] for i in own] for own in batch_by_size([len(row.prompt) for row in greedy], budget)]
-        for own in batches + [[row] for row in rows if row.settings.temperature]:
+        for heard in (False, True):
+            alike = [row for row in rows if not row.settings.temperature and row.prompt.heard == heard]
+            batches += [[alike[i] for i in own] for own in batch_by_size([len(row.prompt) for row in alike], budget)]
+        for own in batches:
             batch = self._writing(own)
             for row in own:
                 row.batch = batch

@@ -114,8 +114,8 @@ class Track:
             if self._spoilt or self._skipped:
                 doubted = heard + SETTLING
             damaged = heard <= doubted or self.format == "flac"  # FLAC numbers its samples, so it has no pauses
-            if self.format in UNTIMED:
-                gap = self._spoilt * (heard + seconds) / self._read
+            if self.format in UNTIMED:  # the bytes that were read hold the codec's delay too
+                gap = self._spoilt * (self.begins + heard + seconds) / self._read
             else:
                 gap = 0.0 if stamp is None else stamp + shift - end
                 if first and not damaged and (len(self.media.streams) == 1 or gap <= LENGTH_TOLERANCE):

@@ -155,6 +155,13 @@ def test_damage_to_the_first_packets_is_named(kind):
     assert lost[0].start == 0 and loud(samples)[-3:] == near(10, 11, 12)
 
 
+@pytest.mark.parametrize(("kind", "table"), [("mp4", b"trun"), ("m4a", b"stsz")])
+def test_packets_whose_sizes_were_wiped_from_the_index_are_named(kind, table):
+    content = long_file(kind)
+    lost = salvaged(overwritten(content, (content.index(table) + 40) / len(content), 360))[1]
+    assert lost[0].start < 1
+
+
 @pytest.mark.parametrize("kind", [*KINDS, "m4a"])
 def test_a_download_cut_short_gives_what_is_there(kind):
     content = long_file(kind)

@@ -152,7 +152,7 @@ class Track:
             except av.FFmpegError:
                 content = bytes(packet)
                 if not any(content):  # padding, unless more sound follows
-                    zeros += len(content)
+                    zeros += len(content) or 1  # a packet is empty where its size in an index was wiped
                 elif not content.lstrip(b"\0").startswith(TAGS):  # these are left where files were joined
                     self._spoilt += len(content)
                 continue

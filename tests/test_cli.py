@@ -212,9 +212,11 @@ def test_other_tracks_are_mentioned_and_can_be_chosen(call, folder, tmp_path):
 def test_a_damaged_file_is_never_counted_as_done(call, folder, tmp_path):
     (tmp_path / "a.wav").write_bytes(encode(sound(2.0))[:32000])
     for _ in range(2):
-        status, _, err = call("transcribe", "a.wav", "--model", folder, "--output-dir", "out")
+        status, _, err = call("transcribe", "a.wav", "--model", folder, "--output-dir", "out", "--format", "json")
         assert status == 1 and "lost from 1.00 s on" in err
-    assert [path.name for path in (tmp_path / "out").glob("*.txt")] == ["a.txt"]
+    (path,) = (tmp_path / "out").glob("*.json")
+    result = json.loads(path.read_bytes())
+    assert result["text"] and result["lost"][0]["start"] == pytest.approx(1, abs=0.01)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")

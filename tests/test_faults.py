@@ -9,17 +9,18 @@ import pytest
 import safetensors.torch
 import torch
 from filelock import FileLock
-from tiny import build, encode, sound
+from tiny import build, encode, note_calls, sound, spoken, write_lines
 
 import steermoe
 from steermoe import Model, SteerMoEError
+from steermoe.manifest import read_manifest
 from steermoe.models.search import Hypothesis
 from steermoe.store import WEIGHTS, read_tensors
 
 
 def spoil(path, change):
     tensors = read_tensors(path)
-    change(tensors, max(tensors, key=lambda name: "fc1.weight" in name or "vectors" in name))
+    change(tensors, max(tensors, key=lambda name: name.endswith(("fc1.weight", "linear1.weight", "vectors"))))
     safetensors.torch.save_file(tensors, path, {"format": "pt"})
 
 
@@ -27,11 +28,13 @@ def poison(tensors, name):
     tensors[name].view(-1)[3] = torch.nan
 
 
-@pytest.mark.parametrize(("change", "cause"), [(dict.pop, "lack .*fc1.weight"), (poison, "fc1.weight holds NaN")])
-def test_a_damaged_base_model_is_refused(whisper, tmp_path, change, cause):
-    spoil(Path(shutil.copytree(whisper, tmp_path / "base")) / "model.safetensors", change)
+@pytest.mark.parametrize(("change", "cause"), [(dict.pop, "lack .*1.weight"), (poison, "1.weight holds NaN")])
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("kind", ["whisper", "parakeet"])
+def test_a_damaged_base_model_is_refused(encoders, tmp_path, kind, dtype, change, cause):
+    spoil(Path(shutil.copytree(encoders[kind], tmp_path / "base")) / "model.safetensors", change)
     with pytest.raises(SteerMoEError, match=cause):
-        steermoe.load(tmp_path / "base")
+        steermoe.load(tmp_path / "base", device="cpu", dtype=dtype)
 
 
 def test_a_damaged_aligner_is_refused(folder):
@@ -82,6 +85,16 @@ def test_a_turn_that_runs_away_is_searched_again_in_parts(core, monkeypatch):
     assert not found.runaway and sum(map(float, found.text.split())) == pytest.approx(20, abs=0.03)
 
 
+def test_each_channels_voice_is_searched_alone_without_asking_for_speakers(core, monkeypatch):
+    saying(monkeypatch, core, lambda _: Hypothesis("Words.", -1.0, 2))
+    left, encoded = spoken("meeting"), note_calls(monkeypatch, core.encoder, "lower")
+    right = np.resize(spoken(2, "question", 9), len(left))
+    found = Model(core).transcribe(np.stack([left, right]), rate=16000, decode="draft", language="en")
+    assert [segment.start for segment in found.segments] == pytest.approx([0, 2], abs=0.4)
+    heard = sorted(np.square(clip).sum() for (clips,) in encoded for clip in clips)
+    assert heard == pytest.approx([np.square(right).sum(), np.square(left).sum()], rel=0.01)
+
+
 def test_cantonese_goes_by_the_token_for_chinese_and_keeps_its_name(core, monkeypatch):
     saying(monkeypatch, core, lambda _: Hypothesis("我们", -1.0, 2))
     found = Model(core).transcribe(sound(1), rate=16000, decode="draft", language="yue")
@@ -102,6 +115,17 @@ def test_the_script_follows_the_option_or_else_the_tag(core, monkeypatch, option
     assert Model(core).transcribe(sound(1), rate=16000, decode="draft", **options).text == text
 
 
+@pytest.mark.parametrize(("tag", "code"), [("zh-TW", "zh"), ("zh-CN,en", "en"), ("German", "de")])
+def test_a_rows_language_gives_the_transcript_that_the_option_does(core, monkeypatch, tmp_path, tag, code):
+    saying(monkeypatch, core, lambda _: Hypothesis("学习", -1.0, 2))
+    (path := tmp_path / "a.wav").write_bytes(encode(sound(1)))
+    core.identifier.prior[core.identifier.classes.index("en")] = 99  # so that it wins wherever it is allowed
+    rows = read_manifest(write_lines(tmp_path / "a.jsonl", [{"audio": "a.wav", "language": tag}]))
+    (found,) = Model(core).transcribe_many(rows, decode="draft")
+    assert found.segments == Model(core).transcribe(path, decode="draft", language=tag).segments
+    assert found.language == code
+
+
 @torch.inference_mode()
 def test_alignment_heads_that_a_distilled_whisper_lacks_are_not_used(whisper, tmp_path):
     path = Path(shutil.copytree(whisper, tmp_path / "base")) / "generation_config.json"
@@ -109,6 +133,17 @@ def test_alignment_heads_that_a_distilled_whisper_lacks_are_not_used(whisper, tm
     core = build(str(path.parent), None)
     (alignment,) = core.decoder.align(core.encoder.encode([sound(1)]), ["ab"], ["en"])
     assert len(alignment.frames) == len(alignment.offsets) + 1 and np.all(np.diff(alignment.frames) >= 0)
+
+
+def test_a_model_in_the_cache_is_used_without_a_request(whisper, tmp_path, monkeypatch):
+    repository, commit, asked = tmp_path / "models--someone--tiny", "a" * 40, []
+    shutil.copytree(whisper, repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("httpx2.Client.send", lambda _, request, **__: asked.append(request.url) or 1 / 0)
+    assert steermoe.load("someone/tiny").transcribe(sound(0.3), rate=16000, beam=1).segments and not asked
 
 
 @pytest.mark.real

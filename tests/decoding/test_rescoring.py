@@ -38,6 +38,11 @@ def test_contenders_are_within_the_margin_and_differ_in_their_words(margin, kept
     assert contenders(NBest.of(BEAM), Weights(), margin).hypotheses == [BEAM[index] for index in kept]
 
 
+def test_the_llm_has_no_say_in_how_often_a_word_was_said(whisper, llm):
+    found = [Hypothesis(" ".join(["zero"] * count), -1.0 - rank / 10, 8) for rank, count in enumerate([7, 6, 8])]
+    assert rescored(build(whisper, llm, {"text": {"llm": 1}}), found).best == found[0]
+
+
 @pytest.mark.parametrize(
     ("weights", "best"),
     [({}, 0), ({"llm": 0.01}, 0), ({"llm": 0.1}, 2), ({"llm": 0.1, "length": 0.3}, 0), ({"names": 1}, 2)],

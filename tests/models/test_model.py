@@ -8,6 +8,7 @@ from steermoe import Model, SteerMoEError
 from steermoe.chat.hearing import hear_recordings
 from steermoe.decoding.turns import Turn
 from steermoe.manifest import Row
+from steermoe.models.language_id import OTHER, LanguageIdentifier
 from steermoe.options import DecodeOptions
 from steermoe.recordings import Recording
 
@@ -45,6 +46,15 @@ def test_it_gets_the_turns_in_a_language_that_the_decoder_lacks(european, core):
         Model(side).transcribe(sound(1), rate=16000, language="th", words=True) for side in (european, core)
     )
     assert ours == theirs and ours.text
+
+
+@pytest.mark.parametrize(("seconds", "foreign", "asked"), [(0.5, 0.6, False), (4, 0.1, False), (4, 0.6, True)])
+def test_it_is_not_asked_about_a_lone_word_or_a_slight_accent(european, monkeypatch, seconds, foreign, asked):
+    european.identifier = LanguageIdentifier(("en", "th", OTHER), 2, european.encoder.base.width)
+    scores = torch.tensor([1 - foreign, foreign, 1e-6]).log()
+    monkeypatch.setattr(european.identifier, "forward", lambda frames, *_: scores.expand(len(frames), -1))
+    (first,) = first_passes(european, [Turn("", sound(seconds))], beam=1)
+    assert ("_fallback" in vars(european)) == asked and (asked or first.language == "en")
 
 
 def test_a_language_that_neither_knows_is_refused_without_loading_it(european):

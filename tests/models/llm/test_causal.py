@@ -89,6 +89,12 @@ def test_target_only_logits_and_their_gradients_are_the_llms_own(ours, stock):
         torch.testing.assert_close(*gradients, atol=1e-5, rtol=0)
 
 
+def test_a_beam_is_scored_as_its_texts_are_alone(ours):
+    prompt, targets = ours.chat.prompt("Transcribe.", torch.ones(3, 32)), [*map(ours.chat.target, ["I see", "I sea"])]
+    alone = [ours.score([prompt], [[target]])[0][0] for target in targets]
+    assert ours.score([prompt], [targets]) == [pytest.approx(alone, abs=1e-3)]
+
+
 def test_writing_is_greedy_whatever_the_llms_own_config_says(ours, stock, path):
     assert stock.generation_config.do_sample
     texts = ["Hi", "A longer question than that one?"]

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from tiny import SAMPLES, sample
+from tiny import FILES, SAMPLES, encode, sample
 from transformers import WhisperProcessor
 
 import steermoe
@@ -34,14 +34,29 @@ def shipped_whisper():
     return steermoe.load("whisper", dtype="float32")
 
 
-def digits(model):
+def digits(model, audio=SAMPLES / "digits.opus", **options):
     names = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
-    words = tokens(model.transcribe(SAMPLES / "digits.opus").text, None)  # the English normaliser drops leading zeros
+    words = tokens(model.transcribe(audio, **options).text, None)  # the English normaliser drops leading zeros
     return "".join(str(names.index(word)) if word in names else word for word in words)
 
 
 def test_repeated_digits_are_counted_right(model):
     assert digits(model) == "0007"
+
+
+def zero_and_seven():
+    """The first and the last word of the sample."""
+    return sample("digits")[:9600], sample("digits")[36800:]
+
+
+def test_one_digit_said_seven_times_comes_out_seven_times(model):
+    zero, seven = zero_and_seven()
+    assert digits(model, np.concatenate([*[zero] * 7, seven]), rate=16000) == "00000007"
+
+
+def test_a_lone_word_on_a_telephone_is_english_with_no_language_given(model):
+    found = [model.transcribe(encode(word, *FILES["wav mu-law"])) for word in zero_and_seven()]
+    assert [(own.language, tokens(own.text, "en")) for own in found] == [("en", ["0"]), ("en", ["7"])]
 
 
 def test_the_shipped_whisper_counts_repeated_digits_right(shipped_whisper):

@@ -6,11 +6,12 @@ from tiny import build, note_calls, sound, weights
 
 import steermoe
 from steermoe.errors import SteerMoEError
+from steermoe.models.config import Weights
 from steermoe.models.decoders.base import Alignment
 from steermoe.models.llm.causal import LLM
 from steermoe.models.steered import SteeredEncoder
 from steermoe.store import save_model
-from steermoe.training import frames
+from steermoe.training import fit, frames, run, teachers
 from steermoe.training.examples import Example
 from steermoe.training.recipe_files import read_recipe
 from steermoe.training.regression import regress_projection
@@ -26,14 +27,14 @@ def examples(count, text="abc de"):
 def short(encoders, llm, manifest, tmp_path):
     """Train a shipped recipe on the tiny models, for three steps a stage."""
 
-    def run(recipe, name, *overrides):
+    def train(recipe, name, *overrides):
         stages = read_recipe(recipe).stages
         sizes = [f"stages.{stage}.{size}" for stage in stages for size in ("steps=3", "batch_seconds=30")]
         own = [f"model.encoder={encoders['tdt']}"] if recipe == "paper" else []
         settings = [*own, f"model.llm={llm}", "data.sounds=true", *sizes, *overrides]
         return steermoe.train(recipe, manifest, output=tmp_path / name, overrides=settings, dtype="float32")
 
-    return run
+    return train
 
 
 @pytest.mark.parametrize("kind", ["tdt", "parakeet"])
@@ -138,6 +139,23 @@ def test_ears_leave_the_steering_and_the_llm_as_they_were(short, encoders, llm, 
     ours, stock = steermoe.load(trained.folder, dtype="float32").core.llm, build(encoders["tdt"], llm).llm
     ours, stock = (own.force([own.chat.prompt("Hi")], [[own.chat.target("Hello")]]).logits for own in (ours, stock))
     assert torch.equal(ours, stock)
+
+
+def test_ears_for_the_same_llm_keep_the_weights_for_text(short, encoders, llm, tmp_path, monkeypatch):
+    start = build(encoders["tdt"], llm, {"text": {"llm": 0.5, "length": 0.7}, "margin": 3})
+    save_model(start, tmp_path / "start", "")
+    monkeypatch.setattr(fit, "fit_weights", lambda *_: Weights(llm=0.9))
+    trained = short("ears", "model", f"start={tmp_path / 'start'}")
+    rescorer = steermoe.load(trained.folder).core.config.rescorer
+    assert (rescorer.text, rescorer.margin, rescorer.audio.llm) == (start.config.rescorer.text, 3, 0.9)
+
+
+def test_lower_case_targets_need_no_teacher(short, monkeypatch):
+    trainers, asked = note_calls(monkeypatch, run, "Trainer"), note_calls(monkeypatch, teachers, "cached")
+    short("paper", "model", "stages.steer.steps=0")
+    texts = [clip.text for clip in trainers[0][2] if clip.row.text]
+    assert texts and all(text == text.lower() for text in texts)
+    assert not any(clip.row.text and clip.row.language for call in asked for clip in call[2])
 
 
 def test_a_recipe_for_questions_does_not_inherit_aligned_tokens(encoders, llm, tmp_path):

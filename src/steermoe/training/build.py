@@ -80,6 +80,16 @@ def start_weights(recipe: Recipe) -> Path | None:
     return find_model(recipe.start)[1] if recipe.start else None
 
 
+def only_adds_ears(recipe: Recipe, shape: Architecture) -> bool:
+    """Whether it trains audio tokens alone, so that the draft and the LLM's reading of text are still the start's."""
+    stages = recipe.active_stages.values()
+    if not stages or not start_weights(recipe) or shape.attention or shape.llm_lora:
+        return False
+    theirs = _pinned(find_model(recipe.start or "")[0].architecture)
+    same = all(getattr(theirs, key) == getattr(shape, key) for key in ("llm", "tail", "window", "instruction"))
+    return same and not any(stage.moves_encoder(shape) for stage in stages)
+
+
 def load_baseline(recipe: Recipe, placement: Placement) -> SteerMoE:
     """The model that training has to improve on: the start, or else the stock encoder."""
     if recipe.start and start_weights(recipe):
@@ -111,7 +121,7 @@ def _inherited(recipe: Recipe, shape: Architecture) -> ModelConfig:
     skills = set(config.skills) & {"draft"} if differing & set(PROJECTION_KEYS) else set(config.skills)
     skills -= {"context"} if "attention" in differing else set()
     text = Weights(keywords=config.rescorer.text.keywords) if "llm" in differing else config.rescorer.text
-    audio = Weights() if differing or recipe.active_stages else config.rescorer.audio
+    audio = text if differing or recipe.active_stages else config.rescorer.audio
     rescorer = Rescorer(text=text, audio=audio, margin=config.rescorer.margin)
     languages = () if differing & {"tail", "window"} else config.languages
     tail = theirs.tail if config.kept_tail is None else config.kept_tail

@@ -47,8 +47,11 @@ def _configure(model: SteerMoE, **changes: object) -> None:
     model.config = model.config.model_copy(update=changes)
 
 
-def fit_rescorer(model: SteerMoE, rows: Sequence[Row], evidence: Evidence | None) -> None:
-    """Where these rows say little, the weights stay near those that the model began with."""
+def fit_rescorer(model: SteerMoE, rows: Sequence[Row], evidence: Evidence | None, keep_text: bool = False) -> None:
+    """Where these rows say little, the weights stay near those that the model began with.
+
+    With `keep_text`, those for text alone are not fitted again.
+    """
     start, parts = model.config.rescorer, reader_parts(model.config)
     parts = [part for part in parts if evidence != "text" or "audio" not in part]
     used: Evidence = "audio" if evidence == "audio" and "draft + audio" in parts else "text"
@@ -62,6 +65,7 @@ def fit_rescorer(model: SteerMoE, rows: Sequence[Row], evidence: Evidence | None
         )
 
     text, audio = (fit_weights(lists(kind), getattr(start, kind), FITTED_TOGETHER) for kind in ("text", "audio"))
+    text = start.text if keep_text else text
     if not evidence and "draft + audio" in parts:
         # Audio tokens cost more and favour the training data's languages, so they must win beyond doubt.
         heard, read = (
@@ -70,9 +74,11 @@ def fit_rescorer(model: SteerMoE, rows: Sequence[Row], evidence: Evidence | None
         )
         if _beats(rows, heard, read):  # then it is audio that has to be read with context
             _configure(model, rescorer=start)
-            fit_rescorer(model, rows, "audio")
+            fit_rescorer(model, rows, "audio", keep_text)
             return
-    margin = fit_margin(lists(used), text if used == "text" else audio, start.margin)
+    margin = start.margin
+    if used == "audio" or not keep_text:
+        margin = fit_margin(lists(used), text if used == "text" else audio, margin)
     _configure(model, rescorer=Rescorer(evidence=used, text=text, audio=audio, margin=margin))
 
 

@@ -20,6 +20,7 @@ class Data(Settings):
     decode_up_to: int = Field(default=20_000, ge=0)  # rows of a manifest; in a larger one `duration` is trusted
     targets: Literal["references", "teacher"] = "references"
     restyle: bool = True  # references without case and punctuation take the teacher's
+    lowercase: bool = later_key(False)  # references go into lower case instead, which needs no teacher
     teacher: Literal["stock", "start"] = "stock"  # whose transcripts those are: the stock encoder's, or the start's
     sounds: bool = False  # rows with a question and no text hold no speech
     short: Share = 1.0  # of the turns under two characters, those that are kept

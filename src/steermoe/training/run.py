@@ -23,7 +23,7 @@ from steermoe.runtime.placement import Placement, choose_placement
 from steermoe.runtime.ranks import Ranks
 from steermoe.store import save_model
 from steermoe.training import teachers
-from steermoe.training.build import build_model, load_baseline, start_weights
+from steermoe.training.build import build_model, load_baseline, only_adds_ears, start_weights
 from steermoe.training.card import model_card, unchanged_card
 from steermoe.training.checkpoint import Checkpoint
 from steermoe.training.choice import choose_recipe
@@ -197,7 +197,7 @@ def _fit_decoding(
     if not model.config.modes or not rows:
         return {}
     if "joint" in model.config.modes:
-        fit_rescorer(model, rows, recipe.run.evidence)
+        fit_rescorer(model, rows, recipe.run.evidence, only_adds_ears(recipe, model.config.architecture))
     spoken = [row for row in validation_rows(held) if row.text is not None]
     if recipe.fit_keywords and "draft" in model.config.modes:
         fit_keywords(model, spoken, [clip.text or "" for clip in clips])

@@ -83,12 +83,15 @@ def label(model: SteerMoE, clips: Sequence[Clip], recipe: Recipe, cache: Path) -
     ]
     if data.targets == "teacher":
         clips = [replace(clip, text=None) if clip.text else clip for clip in clips]
+    if data.lowercase:
+        clips = [replace(clip, text=clip.text and clip.text.lower()) for clip in clips]
+    restyles = data.restyle and not data.lowercase
 
     def needs_teacher(clip: Clip) -> bool:
         if not clip.text or not model.has_decoder:
             return clip.text is None
         return (
-            (data.restyle and is_bare(clip.text))
+            (restyles and is_bare(clip.text))
             or (needs_language and clip.language is None)
             or (noisy and bool(clip.row.session))
         )
@@ -125,7 +128,7 @@ def label(model: SteerMoE, clips: Sequence[Clip], recipe: Recipe, cache: Path) -
             text, language = result
             clip = replace(clip, heard=text)
             if clip.text is not None:
-                bare = data.restyle and is_bare(clip.text)
+                bare = restyles and is_bare(clip.text)
                 text = restyle(clip.text, text or "", language) if bare else clip.text
             clip = replace(clip, text=text, language=language)
         if clip.text is None:

@@ -29,6 +29,11 @@ def test_speech_is_transcribed_as_said_never_answered_or_obeyed(model, name):
     assert (transcript.language, transcript.runaway) == ("en", False)
 
 
+@pytest.mark.parametrize("name", ["meeting", "order", "question"])
+def test_the_llm_too_writes_what_was_said_and_does_not_obey_it(model, name):
+    assert tokens(model.transcribe(SAMPLES / f"{name}.opus", decode="llm").text, "en") == tokens(WORDS[name], "en")
+
+
 @pytest.fixture(scope="module")
 def shipped_whisper():
     return steermoe.load("whisper", dtype="float32")
@@ -61,6 +66,11 @@ def test_a_lone_word_on_a_telephone_is_english_with_no_language_given(model):
 
 def test_the_shipped_whisper_counts_repeated_digits_right(shipped_whisper):
     assert digits(shipped_whisper) == "0007"
+
+
+def test_the_shipped_whisper_refuses_to_let_its_llm_write(shipped_whisper):
+    with pytest.raises(steermoe.SteerMoEError, match="decode with joint or draft"):
+        shipped_whisper.transcribe(SAMPLES / "yes.opus", decode="llm")
 
 
 def test_it_writes_case_and_punctuation_even_30_db_down(model):

@@ -44,7 +44,7 @@ def with_defaults(model: SteerMoE, options: DecodeOptions) -> DecodeOptions:
         rate = config.error_rates.get(mode)
         why = f"was not trained for {mode}" if rate is None else f"made {rate:.0%} errors with {mode} in validation"
         raise SteerMoEError(f"this model {why}: decode with {' or '.join(config.modes)}")
-    reads = mode != "llm" or "context" in config.skills
+    reads = mode != "llm" or "context" in config.skills or config.architecture.is_cascade
     return replace(options, decode=mode, context=options.context or (config.context if reads else "none"))
 
 

@@ -14,7 +14,7 @@ from steermoe.decoding.neighbours import InContext
 from steermoe.models.config import Evidence, Weights
 from steermoe.models.encoders.base import Encoded
 from steermoe.models.llm.causal import LLM
-from steermoe.models.llm.context import transcription_prompt
+from steermoe.models.llm.context import Context, transcription_prompt
 from steermoe.models.llm.prompts import Prompt
 from steermoe.models.model import SteerMoE
 from steermoe.models.search import Hypothesis
@@ -133,16 +133,21 @@ def llm_scores(
 
 
 def _cascade(model: SteerMoE, turns: list[TurnInContext], beam: int) -> list[NBest]:
-    """With `--decode llm`, the LLM writes from tokens that are aligned to the draft. If it loops, the draft stands."""
+    """With `--decode llm`, the LLM writes from tokens that are aligned to the draft. If it loops, the draft stands.
+
+    The beam and the neighbours have shaped that draft. The LLM has little left to choose, so it writes greedily, and it
+    reads the neighbours only if it was trained to.
+    """
     shape, weights = model.config.architecture, model.config.rescorer.text
     lists = [nbest.ranked(weights) for nbest in _biased(model, turns, weights, beam)]
     said = [index for index, nbest in enumerate(lists) if nbest.best.text]
     audio = audio_of(model, [turns[i].item for i in said], [lists[i].best.text for i in said])
+    contexts = [replace(turn.context, keywords=()) if "context" in model.config.skills else Context() for turn in turns]
     prompts = [
-        transcription_prompt(model.fast_llm, shape, own, replace(turns[i].context, keywords=()), turns[i].item.language)
+        transcription_prompt(model.fast_llm, shape, own, contexts[i], turns[i].item.language)
         for i, own in zip(said, audio, strict=True)
     ]
-    for index, found in zip(said, write(model, [turns[i].item.turn for i in said], prompts, beam), strict=True):
+    for index, found in zip(said, write(model, [turns[i].item.turn for i in said], prompts, 1), strict=True):
         lists[index] = lists[index] if found.runaway else NBest.of([found])
     return lists
 

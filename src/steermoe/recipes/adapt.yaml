@@ -16,9 +16,9 @@ stages:
   adapt:
     losses: {head: 1}
     lr: {vectors: 6e-2, scales: 0, router: 5e-4}
-    steps: 400
+    steps: 240
     epochs: 4
     batch_seconds: 40
     patience: 2
 run:
-  validate_every: 100
+  validate_every: 80

@@ -5,6 +5,7 @@
 #       'data.dev=[dutch.jsonl, czech.jsonl]'
 #
 # Rows in languages that Parakeet lacks teach the language identifier alone.
+# The recipe `ears` then adds the audio tokens.
 model:
   encoder: nvidia/parakeet-tdt-0.6b-v3
   llm: ibm-granite/granite-4.0-350m

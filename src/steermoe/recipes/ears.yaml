@@ -16,9 +16,9 @@ augment:
 stages:
   listen:
     losses: {llm: 1}
-    lr: {vectors: 0, router: 0, projection: 1e-3, cue: 1e-2}
+    lr: {vectors: 0, router: 0, projection: 2e-4, cue: 1e-2}  # a quicker projection blurs the words of unseen voices
     keep_frames: true
-    steps: 150
-    epochs: 3
+    steps: 80
+    epochs: 2
 run:
-  validate_every: 50
+  validate_every: 80

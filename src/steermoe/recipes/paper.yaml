@@ -2,26 +2,30 @@
 #
 #   steermoe train paper --train librispeech.jsonl
 model:
-  encoder: nvidia/parakeet-tdt-0.6b-v3
+  encoder: nvidia/parakeet-ctc-0.6b
   llm: ibm-granite/granite-4.0-350m
   experts: 8
   audio_tokens: compressed
   rank: 1024
   tail: 0.2
-  instruction: Repeat the text above exactly.
+  instruction: Repeat the text above in lower case, joining broken words.
 decode: llm
+data:
+  lowercase: true
 augment:
   silence: 0.01
 stages:
   project:
     losses: {llm: 1}
-    lr: {vectors: 0, router: 0, projection: 1e-4, reduction: 0}
-    regress: 100
+    lr: {vectors: 0, router: 0, projection: 1e-5, reduction: 0}
+    regress: 130
     keep_frames: true
-    epochs: 4
-    batch_seconds: 120
+    steps: 130
+    batch_seconds: 60
   steer:
     losses: {llm: 1, head: 0.3}  # the decoder has to go on finding the blanks
-    lr: {vectors: 3e-3, scales: 0, router: 3e-4, projection: 3e-5, reduction: 0}
-    epochs: 1
-    batch_seconds: 120
+    lr: {vectors: 3e-3, scales: 0, router: 3e-4, projection: 3e-6, reduction: 0}
+    steps: 20
+    batch_seconds: 60
+run:
+  validate_every: 40

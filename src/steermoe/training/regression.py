@@ -45,11 +45,15 @@ def regress_projection(model: SteerMoE, batches: Iterable[Sequence[Example]], ke
     inputs, targets = torch.cat([clip.frames for clip in heard]), model.llm.embeddings[tokens].float()
     weights = (rarity := tokens.bincount()[tokens] ** -0.5) / rarity.sum()
     centre, mean = weights @ inputs, weights @ targets
-    inputs = (inputs - centre) * weights.sqrt()[:, None]
+    # The frames' mean is whitened with the rest. Left out, it would dwarf them, and take up each later update.
+    inputs = inputs * weights.sqrt()[:, None]
     gram, cross = ((inputs.T @ side).cpu().double() for side in (inputs, (targets - mean) * weights.sqrt()[:, None]))
     whitening = torch.linalg.cholesky(gram + RIDGE * gram.diagonal().mean() * torch.eye(len(gram))).inverse()
     *factors, bias = model.aligner.projection.parameters()
-    _assign(factors, whitening, whitening @ cross)
+    weight = whitening @ cross
+    # Least squares shrinks what it predicts, and an LLM reads best at the size of its own embeddings.
+    spread = (weights @ (targets - mean).square()).sum().sqrt().item()
+    _assign(factors, whitening, weight * spread / weight.norm().clamp(min=1e-12))
     bias.add_(mean - model.aligner.projection(centre))
 
 

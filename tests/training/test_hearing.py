@@ -5,11 +5,15 @@ import torch
 from tiny import build, note_calls, sound, weights
 
 import steermoe
+from steermoe.decoding.turns import Turn
 from steermoe.errors import SteerMoEError
 from steermoe.models.config import Weights
 from steermoe.models.decoders.base import Alignment
 from steermoe.models.llm.causal import LLM
+from steermoe.models.search import Hypothesis
 from steermoe.models.steered import SteeredEncoder
+from steermoe.options import DecodeOptions
+from steermoe.session import recognize
 from steermoe.store import save_model
 from steermoe.training import fit, frames, run, teachers
 from steermoe.training.examples import Example
@@ -125,8 +129,18 @@ def test_the_paper_recipe_makes_a_model_whose_llm_writes(short, monkeypatch):
     calls = note_calls(monkeypatch, LLM, "_skip_opening")
     model.transcribe(CLIPS[0], rate=16000, decode="llm")
     ((prompt,),) = [call[1] for call in calls]
-    assert prompt.after == model.core.llm.chat.around("Repeat the text above exactly.", None).after
+    assert prompt.after == model.core.llm.chat.around(read_recipe("paper").model.instruction, None).after
     torch.testing.assert_close(prompt.audio, model.core.projector(model.core.encoder.encode(CLIPS[:1]))[0])
+
+
+@pytest.mark.parametrize(("deficit", "text"), [(2.0, "mended"), (4.0, "draft")])
+def test_the_llm_of_a_cascade_changes_only_what_the_audio_leaves_open(encoders, llm, monkeypatch, deficit, text):
+    core = build(encoders["tdt"], llm, {"margin": 3}, audio_tokens="aligned")
+    monkeypatch.setattr(core.decoder, "search", lambda *_: [[Hypothesis("draft", -1.0, 6)]])
+    monkeypatch.setattr(core.decoder, "score", lambda _, texts, __: torch.tensor([-deficit * (texts == ["mended"])]))
+    monkeypatch.setattr(LLM, "write", lambda *_, **__: [Hypothesis("mended", -1.0, 7)])
+    (segment,) = recognize(core, [Turn("a", CLIPS[0])], DecodeOptions("llm"))
+    assert segment.text == text
 
 
 def test_ears_leave_the_steering_and_the_llm_as_they_were(short, encoders, llm, tmp_path):

@@ -133,10 +133,10 @@ def llm_scores(
 
 
 def _cascade(model: SteerMoE, turns: list[TurnInContext], beam: int) -> list[NBest]:
-    """With `--decode llm`, the LLM writes from tokens that are aligned to the draft. If it loops, the draft stands.
+    """With `--decode llm`, the LLM writes from tokens that are aligned to the draft.
 
     The beam and the neighbours have shaped that draft. The LLM has little left to choose, so it writes greedily, and it
-    reads the neighbours only if it was trained to.
+    reads the neighbours only if it was trained to. If it writes what the audio does not bear out, the draft stands.
     """
     shape, weights = model.config.architecture, model.config.rescorer.text
     lists = [nbest.ranked(weights) for nbest in _biased(model, turns, weights, beam)]
@@ -148,8 +148,18 @@ def _cascade(model: SteerMoE, turns: list[TurnInContext], beam: int) -> list[NBe
         for i, own in zip(said, audio, strict=True)
     ]
     for index, found in zip(said, write(model, [turns[i].item.turn for i in said], prompts, 1), strict=True):
-        lists[index] = lists[index] if found.runaway else NBest.of([found])
+        if not found.runaway and _borne_out(turns[index].item, found.text, lists[index].best.text):
+            lists[index] = NBest.of([found])
     return lists
+
+
+def _borne_out(first: FirstPass, text: str, draft: str) -> bool:
+    """Whether the decoder puts `text` within the rescorer's margin of the draft, as it must a contender."""
+    model = first.model
+    if text == draft or not model.decoder.fits(text) or not model.decoder.fits(draft):
+        return text == draft
+    ours, theirs = (model.decoder.score(first.encoded, [own], [first.language]).item() for own in (text, draft))
+    return theirs - ours <= model.config.rescorer.margin
 
 
 def _rewrite(model: SteerMoE, turns: list[TurnInContext], beam: int) -> list[NBest]:

@@ -129,7 +129,8 @@ def test_the_paper_recipe_makes_a_model_whose_llm_writes(short, monkeypatch):
     calls = note_calls(monkeypatch, LLM, "_skip_opening")
     model.transcribe(CLIPS[0], rate=16000, decode="llm")
     ((prompt,),) = [call[1] for call in calls]
-    assert prompt.after == model.core.llm.chat.around(read_recipe("paper").model.instruction, None).after
+    instruction = "Repeat the text above in lower case, joining broken words."
+    assert prompt.after == model.core.llm.chat.around(instruction, None).after
     torch.testing.assert_close(prompt.audio, model.core.projector(model.core.encoder.encode(CLIPS[:1]))[0])
 
 

@@ -1,6 +1,6 @@
 """The second pass. A hypothesis scores the weighted sum of its features; `train` fits the weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby, repeat, takewhile
 
@@ -103,7 +103,8 @@ def _with_llm_features(
     texts = [[found.text for found in lists[index].hypotheses] for index in asked]
     passes, drafts = [turns[index].item for index in asked], [own[0] for own in texts]
     audio = audio_of(model, passes, drafts) if evidence == "audio" else repeat(None)
-    scores = llm_scores(model.fast_llm, [*map(prompt, asked, audio)], texts, BATCH_TOKENS * model.placement.batch_scale)
+    prompts, spelling = [*map(prompt, asked, audio)], model.projector.spelling if evidence == "audio" else None
+    scores = llm_scores(model.fast_llm, prompts, texts, BATCH_TOKENS * model.placement.batch_scale, spelling)
     scored = list(lists)
     for index, own in zip(asked, scores, strict=True):
         informed = bool(turns[index].context.turns)
@@ -113,14 +114,19 @@ def _with_llm_features(
 
 
 def llm_scores(
-    llm: LLM, prompts: Sequence[Prompt], texts: Sequence[Sequence[str]], batch_tokens: float
+    llm: LLM,
+    prompts: Sequence[Prompt],
+    texts: Sequence[Sequence[str]],
+    batch_tokens: float,
+    spelling: Callable[[str], list[int]] | None = None,
 ) -> list[list[tuple[float, int]]]:
     """The log-probability and the number of tokens of each of a prompt's texts, less what they all begin with."""
     rows: list[tuple[Prompt, list[list[int]]]] = []
     for prompt, own in zip(prompts, texts, strict=True):
         # Within a running text, whether the reply ends here says nothing about the words.
         ending = None if prompt.separator is None else -1
-        targets = [llm.chat.target((prompt.separator or "") + text)[:ending] or [llm.chat.end] for text in own]
+        spelt = ((spelling or llm.chat.tokens)((prompt.separator or "") + text) for text in own)
+        targets = [[*target, llm.chat.end][:ending] or [llm.chat.end] for target in spelt]
         columns = zip(*(target[:-1] for target in targets), strict=False)
         shared = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
         longer = replace(prompt, after=prompt.after + shared, replied=len(shared))

@@ -119,6 +119,8 @@ def _gates(model: SteerMoE, turn: Turn) -> Tensor:
 
 def inspect(model: SteerMoE, groups: Mapping[str, Iterable[Turn]]) -> Inspection:
     parameters = {name: sum(p.numel() for p in group) for name, group in model.aligner.groups().items()}
+    if "bias" in parameters:
+        parameters["projection"] += parameters.pop("bias")
     if model.aligner.steering is None:
         return Inspection(parameters, [], {}, {}, None, 0, partial(masks_in_use, model))
     shares, entropy, gates, clips = defaultdict(list), defaultdict(list), None, []

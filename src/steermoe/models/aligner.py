@@ -117,7 +117,7 @@ class Aligner(nn.Module):
         if isinstance(self.steering, LanguageSteering):
             groups["vectors"] += [self.steering.language_vectors, self.steering.language_gates]
         if self.projection is not None:
-            groups["projection"] = list(self.projection[-1].parameters())
+            groups["projection"], groups["bias"] = ([parameter] for parameter in self.projection[-1].parameters())
             if len(self.projection) > 1:
                 groups["reduction"] = list(self.projection[0].parameters())
         if self.cue is not None:

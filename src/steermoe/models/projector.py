@@ -66,6 +66,17 @@ class Projector:
         words = self.llms.loaded.embed([clip.tokens for clip in heard])
         return [torch.cat([text + own, cue[: len(cue) * transcribing]]) for text, own in zip(words, audio, strict=True)]
 
+    def spelling(self, text: str) -> list[int]:
+        """The LLM's tokens in which it is to write `text` from these audio tokens.
+
+        From compressed ones it writes the decoder's sub-words, so that each frame gives one token. A small frozen LLM
+        learns that in minutes, while joining sub-words into its own tokens leaves a third of the words wrong.
+        """
+        chat = self.llms.chat
+        if self.decoder is None or self.shape.audio_tokens != "compressed":
+            return chat.tokens(text)
+        return [token for piece in self.decoder.tokenize(text) for token in chat.tokens(self.decoder.piece(piece))]
+
     def _pooled(self, encoded: Encoded) -> list[Heard]:
         size = self.shape.pool
         pooled = self.encoder.norm(pool(encoded.hidden, encoded.mask, size, self.shape.pooling)).float()

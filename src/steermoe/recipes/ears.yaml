@@ -7,6 +7,8 @@ model:
   audio_tokens: aligned
   rank: 32
 data:
+  hours: 0.7  # these steps hear little more, and the teacher would listen to it all
+  decode_up_to: 1000
   balance: 0.3
 augment:
   speed: 0.3

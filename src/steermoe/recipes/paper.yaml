@@ -8,7 +8,7 @@ model:
   audio_tokens: compressed
   rank: 1024
   tail: 0.2
-  instruction: Repeat the text above in lower case, joining broken words.
+  instruction: Repeat the text above exactly.
 decode: llm
 data:
   lowercase: true
@@ -17,15 +17,16 @@ augment:
 stages:
   project:
     losses: {llm: 1}
-    lr: {vectors: 0, router: 0, projection: 1e-5, reduction: 0}
-    regress: 130
+    lr: {vectors: 0, router: 0, projection: 2e-5, bias: 2e-3, reduction: 0}
+    regress: 260
     keep_frames: true
-    steps: 130
-    batch_seconds: 60
+    steps: 500
+    warmup: 0.01
+    batch_seconds: 30
   steer:
     losses: {llm: 1, head: 0.3}  # the decoder has to go on finding the blanks
-    lr: {vectors: 3e-3, scales: 0, router: 3e-4, projection: 3e-6, reduction: 0}
-    steps: 20
-    batch_seconds: 60
+    lr: {vectors: 3e-3, scales: 0, router: 3e-4, projection: 2e-6, bias: 2e-4, reduction: 0}
+    steps: 40
+    batch_seconds: 30
 run:
-  validate_every: 40
+  validate_every: 100

@@ -207,9 +207,12 @@ def read_corpus(model: SteerMoE, recipe: Recipe, divide: Divide | None = None) -
         for path, rows in manifests.items()
     }
     train, valid = [], clips[data.valid] if data.valid else []
+    seconds = sum(clip.seconds for path in data.train for clip in clips[path])
+    used = min(1.0, 3600 * data.hours / seconds) if data.hours else 1.0
     for path, repeats in zip(data.train, chain(data.repeats, repeat(1)), strict=False):
-        kept, held = hold_out(clips[path], 0 if data.valid else data.holdout, recipe.seed)
+        kept, held = hold_out(clips[path], 0 if data.valid else used * data.holdout, recipe.seed)
         choose = random.Random(recipe.seed)
+        kept = choose.sample(kept, math.ceil(used * len(kept))) if used < 1 else kept
         kept = [clip for clip in kept if data.short == 1 or not _is_short(clip) or choose.random() < data.short]
         train += kept * repeats
         valid += held

@@ -131,11 +131,15 @@ def _embedding_distance(model: SteerMoE, batch: Sequence[Example], audio: Sequen
     return torch.stack(errors) if errors else None
 
 
+def _transcript(model: SteerMoE, loss: str, text: str) -> list[int]:
+    return [*model.projector.spelling(text), model.llm.chat.end] if loss == "llm" else model.llm.chat.target(text)
+
+
 def _replies(model: SteerMoE, batch: Sequence[Example], weights: Losses) -> Iterator[_Reply]:
     for index, example in enumerate(batch):
         for name in ("llm", "text"):
             if getattr(weights, name):
-                yield _Reply(name, index, None, model.llm.chat.target(example.text))
+                yield _Reply(name, index, None, _transcript(model, name, example.text))
         for name, exchange in (("answer", example.asked), ("distill", example.distilled)):
             if exchange and getattr(weights, name):
                 chat = model.llm.chat
@@ -165,7 +169,8 @@ def _through_llm(model: SteerMoE, batch: Sequence[Example], stage: Stage, audio:
         return transcription_prompt(model.llm, shape, tokens, context, language, prompted=not stage.attends)
 
     def continued(prompt: Prompt, reply: _Reply) -> list[int]:
-        return model.llm.chat.target(prompt.separator + batch[reply.example].text) if prompt.separator else reply.target
+        text = batch[reply.example].text
+        return _transcript(model, reply.loss, prompt.separator + text) if prompt.separator else reply.target
 
     replies, contexts = list(_replies(model, batch, stage.losses)), [_voiced(model, example) for example in batch]
     costs = {}

@@ -17,6 +17,7 @@ class Data(Settings):
     valid: str | None = None
     encoding: str = "utf-8-sig"
     holdout: float = Field(default=0.05, ge=0, lt=1)  # of each manifest, when there is no `valid`
+    hours: float | None = later_key(None, gt=0)  # of a larger corpus, a sample of this size is used
     decode_up_to: int = Field(default=20_000, ge=0)  # rows of a manifest; in a larger one `duration` is trusted
     targets: Literal["references", "teacher"] = "references"
     restyle: bool = True  # references without case and punctuation take the teacher's
@@ -91,6 +92,7 @@ class Rates(Settings):
     scales: Weight | None = None  # by default that of the vectors
     router: Weight = 1e-3
     projection: Weight = 1e-4
+    bias: Weight | None = later_key(None)  # the projection's; by default as its weights
     reduction: Weight | None = None  # a factored projection's first factor; by default as the projection
     cue: Weight | None = later_key(None)  # by default as the projection
     lora: Weight = 1e-4
@@ -129,7 +131,7 @@ class Stage(Settings):
 
     def rate(self, group: str) -> float:
         """The peak rate of a group of the aligner; 0 if it is frozen, or if no loss reaches it."""
-        if group in ("projection", "reduction", "cue") and not self.losses.through_llm:
+        if group in ("projection", "bias", "reduction", "cue") and not self.losses.through_llm:
             return 0.0
         if group in ("vectors", "scales", "router", "lora") and not self.losses.hears:
             return 0.0
@@ -220,8 +222,8 @@ class Recipe(Settings):
                 raise ValueError(
                     f"stages.{name}: aligned audio tokens train with the loss llm alone, from no closed form"
                 )
-            cues = self.model.is_cascade and stage.rate("cue")
-            projects = cues or stage.rate("projection") or (self.model.rank and stage.rate("reduction"))
+            shifts = stage.rate("bias") or (self.model.is_cascade and stage.rate("cue"))
+            projects = shifts or stage.rate("projection") or (self.model.rank and stage.rate("reduction"))
             in_llm = stage.rate("context") or stage.rate("gates") or (self.model.llm_lora and stage.rate("llm_lora"))
             if not stage.moves_encoder(self.model) and not projects and not in_llm:
                 raise ValueError(f"stages.{name} has no weights to train: its losses reach none with a rate")

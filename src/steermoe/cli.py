@@ -100,6 +100,7 @@ def transcribe(
     track: Annotated[
         int | None, Option(min=0, help="Of several audio tracks, from 0. By default the one that a player would play.")
     ] = None,
+    translate: Annotated[bool, Option("--translate", help="Into English, with each turn's times.")] = False,
     format: Annotated[Format | None, Option(help="By default txt, or jsonl for a manifest.")] = None,
     output_dir: Annotated[
         Path | None, Option(help="Write a file for each input here; a rerun skips those that are done.")
@@ -114,8 +115,9 @@ def transcribe(
 ) -> None:
     """Transcribe recordings of any length."""
     keywords = _keywords(keyword, keyword_file, encoding)
+    voices = speaker_count or speakers
     options = DecodeOptions(
-        decode, beam, language, context, keywords, script, words, speaker_count or speakers, turns, encoding, track
+        decode, beam, language, context, keywords, script, words, voices, turns, encoding, track, translate
     )
     if live or rate:
         if not live or inputs != [Path("-")] or output_dir or track is not None:

@@ -46,6 +46,8 @@ class Live:
         options = with_defaults(model, options)
         if options.speakers or options.turns:
             raise SteerMoEError("speakers and turns need the whole recording: use transcribe")
+        if options.translate:
+            raise SteerMoEError("live speech is not translated: use transcribe")
         revising = revisions and options.context == "both"
         options = replace(options, context="past") if options.context == "both" and not revising else options
         self.model, self._session = model, Session(model, options, before, revising)

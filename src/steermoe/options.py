@@ -39,6 +39,7 @@ class DecodeOptions:
     turns: str | PathLike[str] | None = None  # an RTTM file or a manifest, instead of finding the turns
     encoding: str = "utf-8-sig"  # of that file, and of manifests
     track: int | None = None  # of several audio tracks, counted from 0; by default the one that a player would choose
+    translate: bool = False  # into English
 
     def __post_init__(self) -> None:
         for name, kind in (("decode", Decode), ("context", Sides), ("script", Script)):

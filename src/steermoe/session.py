@@ -21,6 +21,7 @@ from steermoe.decoding.identification import Identified, identify
 from steermoe.decoding.neighbours import InContext, Window
 from steermoe.decoding.rescoring import TurnInContext, second_pass
 from steermoe.decoding.segments import Decoded, finalize
+from steermoe.decoding.translation import check_translates
 from steermoe.decoding.turns import End, Turn, read_ahead
 from steermoe.errors import SteerMoEError
 from steermoe.models.llm.context import Neighbour
@@ -44,6 +45,8 @@ def with_defaults(model: SteerMoE, options: DecodeOptions) -> DecodeOptions:
         rate = config.error_rates.get(mode)
         why = f"was not trained for {mode}" if rate is None else f"made {rate:.0%} errors with {mode} in validation"
         raise SteerMoEError(f"this model {why}: decode with {' or '.join(config.modes)}")
+    if options.translate:
+        check_translates(model)
     reads = mode != "llm" or "context" in config.skills or config.architecture.is_cascade
     return replace(options, decode=mode, context=options.context or (config.context if reads else "none"))
 

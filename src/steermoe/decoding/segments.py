@@ -7,6 +7,7 @@ from steermoe.decoding.first_pass import FirstPass
 from steermoe.decoding.nbest import NBest
 from steermoe.decoding.rescoring import TurnInContext
 from steermoe.decoding.timing import time_words
+from steermoe.decoding.translation import translate
 from steermoe.options import DecodeOptions
 from steermoe.text.normalize import in_script
 from steermoe.transcripts.results import Segment
@@ -41,7 +42,7 @@ def _segment(first: FirstPass, nbest: NBest, options: DecodeOptions) -> Segment:
 
 
 def finalize(turns: Sequence[TurnInContext], lists: Sequence[NBest], options: Sequence[DecodeOptions]) -> list[Decoded]:
-    """Each turn in the script, and with the word times, that its own `options` ask for."""
+    """Each turn in the script and language, and with the word times, that its own `options` ask for."""
     passes = [turn.item for turn in turns]
     segments = [*map(_segment, passes, lists, options)]
     timed = [index for index, own in enumerate(options) if own.words]
@@ -49,4 +50,9 @@ def finalize(turns: Sequence[TurnInContext], lists: Sequence[NBest], options: Se
         timed, time_words([passes[i] for i in timed], [segments[i].text for i in timed]), strict=True
     ):
         segments[index] = replace(segments[index], words=words)
+    foreign = [i for i, own in enumerate(segments) if options[i].translate and own.text and own.language != "en"]
+    if foreign:
+        english = translate([passes[i] for i in foreign], [segments[i] for i in foreign], options[0].beam)
+        for index, segment in zip(foreign, english, strict=True):
+            segments[index] = segment
     return [*map(Decoded, segments, turns, lists)]

@@ -43,15 +43,20 @@ def aligned_words(turn: Turn, text: str, alignment: Alignment, frame_rate: float
     return tuple(words)
 
 
+def spread_words(first: FirstPass, text: str) -> tuple[Word, ...]:
+    """Where nothing can align them, the words are spread over the turn by their lengths."""
+    rate = first.model.encoder.frame_rate
+    return aligned_words(first.turn, text, Alignment([0], [0, round(first.turn.seconds * rate)], []), rate, 0.0)
+
+
 def time_words(passes: Sequence[FirstPass], texts: Sequence[str]) -> list[tuple[Word, ...]]:
     def work(model: SteerMoE, batch: list[int]) -> list[tuple[Word, ...]]:
         rate, turns = model.encoder.frame_rate, [passes[index].turn for index in batch]
-        if "draft" in model.config.skills:
-            fitting = [texts[index] if model.decoder.fits(texts[index]) else "" for index in batch]
-            encoded = Encoded.join([passes[index].encoded for index in batch])
-            alignments = model.decoder.align(encoded, fitting, [passes[index].language for index in batch])
-        else:  # nothing can align, so the words are spread over the turn by their lengths
-            alignments = [Alignment([0], [0, round(passes[i].encoded.seconds[0] * rate)], []) for i in batch]
+        if "draft" not in model.config.skills:
+            return [spread_words(passes[index], texts[index]) for index in batch]
+        fitting = [texts[index] if model.decoder.fits(texts[index]) else "" for index in batch]
+        encoded = Encoded.join([passes[index].encoded for index in batch])
+        alignments = model.decoder.align(encoded, fitting, [passes[index].language for index in batch])
         return [
             aligned_words(turn, texts[index], own, rate, passes[index].encoded.seconds[0] - turn.seconds)
             for turn, index, own in zip(turns, batch, alignments, strict=True)

@@ -17,7 +17,7 @@ from steermoe.server.protocol import Refusal, refusal
 
 OPEN = re.compile(r"/|/health|/page/[\w.]+")  # these tell nothing and do nothing, so they need no key
 KEY_PROTOCOL = "openai-insecure-api-key."  # a browser's socket can send no header, so it offers this with the key
-CHAT, AUDIO = "/v1/chat/completions", "/v1/audio/transcriptions"
+CHAT, AUDIO, TRANSLATIONS = "/v1/chat/completions", "/v1/audio/transcriptions", "/v1/audio/translations"
 CHAT_MEGABYTES = 64  # its body is held in memory
 STALLED = 60  # seconds
 BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
@@ -107,6 +107,6 @@ class Guard:
                 await refusal(error).response()(scope, receive, noting)
         finally:
             self.active -= works
-            path = scope["path"] if scope["path"] in (CHAT, AUDIO) else getattr(scope.get("route"), "path", "other")
+            path = scope["path"] if scope["path"] in (CHAT, AUDIO, TRANSLATIONS) else getattr(scope.get("route"), "path", "other")
             self.requests.labels(path, status).inc()
             self.seconds.labels(path).observe(time.monotonic() - began)

@@ -19,7 +19,7 @@ from steermoe.errors import SteerMoEError, naming
 from steermoe.options import DecodeOptions, Limits
 from steermoe.server.chat import completions
 from steermoe.server.engine import Engine
-from steermoe.server.guard import AUDIO, CHAT, Guard, is_loopback
+from steermoe.server.guard import AUDIO, CHAT, TRANSLATIONS, Guard, is_loopback
 from steermoe.server.protocol import MODEL, Event, check_model, refusal
 from steermoe.server.realtime import realtime
 from steermoe.server.transcriptions import transcriptions
@@ -42,6 +42,7 @@ def create_app(loaded: Model, options: DecodeOptions, key: str | None, limits: L
         app.add_middleware(CORSMiddleware, allow_origins=limits.origins, **shared)
     app.add_exception_handler(HTTPException, lambda _, error: refusal(error).response())
     app.post(AUDIO)(transcriptions)
+    app.post(TRANSLATIONS)(transcriptions)
     app.post(CHAT)(completions)
     app.websocket("/v1/realtime")(realtime)
     card = {"id": MODEL, "object": "model", "created": int(time.time()), "owned_by": "steermoe"}

@@ -1,4 +1,4 @@
-"""POST /v1/audio/transcriptions"""
+"""POST /v1/audio/transcriptions, and /v1/audio/translations, which takes the same fields."""
 
 import math
 import zlib
@@ -14,6 +14,7 @@ from starlette.datastructures import UploadFile
 from steermoe.models.llm.context import Neighbour
 from steermoe.options import MAX_KEYWORDS, MAX_SPEAKERS, DecodeOptions, Script
 from steermoe.server.engine import Engine
+from steermoe.server.guard import TRANSLATIONS
 from steermoe.server.protocol import (
     Event,
     Fields,
@@ -108,14 +109,14 @@ def _damage(lost: Sequence[Loss]) -> Event:
     return {"lost": [*map(asdict, lost)], "warning": f"the file {describe_losses(lost)}"} if lost else {}
 
 
-def _response(asked: Transcription, transcript: Transcript, seconds: float) -> Response:
+def _response(asked: Transcription, transcript: Transcript, seconds: float, task: str) -> Response:
     damage = _damage(transcript.lost)
     headers = {"Steermoe-Warning": damage["warning"]} if damage else None
     if asked.response_format in PLAIN:
         format, kind = PLAIN[asked.response_format]
         return Response(FORMATS[format](transcript), headers=headers, media_type=kind)  # type: ignore[index]
     body: Event = {"text": transcript.text, "usage": {"type": "duration", "seconds": seconds}, **damage}
-    numbered, whole = list(enumerate(transcript.segments)), {"task": "transcribe", "duration": seconds}
+    numbered, whole = list(enumerate(transcript.segments)), {"task": task, "duration": seconds}
     if asked.response_format == "diarized_json":
         body |= whole | {"segments": [_diarized(*pair) for pair in numbered]}
     if asked.response_format == "verbose_json":
@@ -155,7 +156,7 @@ async def transcriptions(request: Request) -> Response:
     asked = Transcription.model_validate(
         {key: form[key] for key in form if key.removesuffix("[]") not in LISTS} | lists
     )
-    options = asked.options(engine.options)
+    options = replace(asked.options(engine.options), translate=request.scope["path"] == TRANSLATIONS)
     recording, seconds = await uploaded(request, asked.file.filename or "file", asked.file.file, asked.track)
     lost: list[Loss] = []
     found = engine.recognize(recording, options, [Neighbour(asked.prompt)] if asked.prompt else [], lost)
@@ -166,4 +167,5 @@ async def transcriptions(request: Request) -> Response:
     async def whole() -> Transcript:
         return Transcript("", tuple([segment async for segment in segments]), tuple(lost))
 
-    return _response(asked, await while_connected(request, whole()), seconds)
+    task = "translate" if options.translate else "transcribe"
+    return _response(asked, await while_connected(request, whole()), seconds, task)

@@ -117,6 +117,7 @@ class AttentionDecoder(Decoder):
         if getattr(generation, "is_multilingual", False):
             self.language_tokens = {tag.strip("<|>"): token for tag, token in generation.lang_to_id.items()}
             self.task = [generation.task_to_id["transcribe"], no_timestamps]
+            self.translates, self._translating = True, [generation.task_to_id["translate"], no_timestamps]
         self.languages = tuple(self.language_tokens)
         self.language_rows = model.get_input_embeddings().weight[list(self.language_tokens.values())]  # tied
         self.max_tokens: int = model.config.max_target_positions - 2 - len(self.task)
@@ -155,12 +156,20 @@ class AttentionDecoder(Decoder):
     def search(
         self, encoded: Encoded, languages: Sequence[str | None], beam: int, biases: Sequence[Match] | None = None
     ) -> list[list[Hypothesis]]:
+        return self._search(encoded, [*map(self._prompt, languages)], beam, biases)
+
+    def translate(self, encoded: Encoded, languages: Sequence[str | None], beam: int) -> list[Hypothesis]:
+        prompts = [[self.language_tokens[language or "en"], *self._translating] for language in languages]
+        return [best for best, *_ in self._search(encoded, prompts, beam, None)]
+
+    def _search(
+        self, encoded: Encoded, prompts: Sequence[list[int]], beam: int, biases: Sequence[Match] | None
+    ) -> list[list[Hypothesis]]:
         state, device = DecoderState(self.model, encoded), encoded.hidden.device
         encoded.memo.clear()  # so that each clip's share is freed when it is done
-        opening = self._logits(state.read(torch.full((len(languages), 1), self.start, device=device))[:, 0])
+        opening = self._logits(state.read(torch.full((len(prompts), 1), self.start, device=device))[:, 0])
         quiet = opening.softmax(-1)[:, self.no_speech] > NO_SPEECH_PROBABILITY
-        prompts = torch.tensor([*map(self._prompt, languages)], device=device)
-        first = self._logits(state.read(prompts)[:, -1]) + self.suppressed
+        first = self._logits(state.read(torch.tensor(prompts, device=device))[:, -1]) + self.suppressed
         first[:, self.suppressed_first] = -torch.inf
         first[~quiet, self.end] = -torch.inf  # only what sounds like silence may come out empty
 

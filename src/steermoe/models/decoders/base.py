@@ -34,6 +34,7 @@ class Decoder(ABC):
     languages: tuple[str, ...] = ("en",)  # that it can write
     scores_languages = False  # whether it has `language_logprobs`
     has_blanks = False  # and `spikes`
+    translates = False  # and `translate`
 
     def __init__(self, model: Any, base: Base) -> None:
         """`model` is the base model as its encoder loaded it, and `base` says where its other files are."""
@@ -82,6 +83,10 @@ class Decoder(ABC):
 
     def spikes(self, encoded: Encoded) -> list[list[tuple[int, str]]]:
         """For each clip, the frames at which greedy search writes something other than a blank, and what it writes."""
+        raise NotImplementedError
+
+    def translate(self, encoded: Encoded, languages: Sequence[str | None], beam: int) -> list[Hypothesis]:
+        """Each clip in English, from the language that is spoken in it."""
         raise NotImplementedError
 
     def piece(self, token: int) -> str:

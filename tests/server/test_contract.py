@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from tiny import encode, sound, spoken
 
 from steermoe import Model, session
+from steermoe.models.search import Hypothesis
 from steermoe.transcripts.formats import FORMATS
 
 CLIP = encode(sound(0.6))
@@ -52,6 +53,14 @@ def test_models(client):
 def test_plain_formats_are_those_of_the_command_line(client, core, format, ours):
     expected = Model(core).transcribe(LONG, beam=1, words=True, language="de")
     assert transcribe(client, LONG, response_format=format, language="de").parse() == FORMATS[ours](expected)
+
+
+def test_a_translation(client, core, monkeypatch):
+    monkeypatch.setattr(core.decoder, "translate", lambda _, languages, __: [Hypothesis(f"From {languages}.", -1.0, 3)])
+    fields = {"file": ("a.wav", CLIP), "model": "whisper-1", "extra_body": {"language": "de"}}
+    assert client.audio.translations.create(**fields, temperature=0).text == "From ['de']."
+    verbose = client.audio.translations.with_raw_response.create(**fields, response_format="verbose_json")
+    assert audio.TranslationVerbose.model_validate_json(body(verbose), strict=True).language == "english"
 
 
 def test_json_formats(client, core):

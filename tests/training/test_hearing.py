@@ -10,6 +10,7 @@ from steermoe.errors import SteerMoEError
 from steermoe.models.config import Weights
 from steermoe.models.decoders.base import Alignment
 from steermoe.models.llm.causal import LLM
+from steermoe.models.llm.context import Context
 from steermoe.models.search import Hypothesis
 from steermoe.models.steered import SteeredEncoder
 from steermoe.options import DecodeOptions
@@ -53,7 +54,21 @@ def test_compressed_tokens_are_the_projected_frames_that_are_not_blank(encoders,
         assert (
             kind != "tdt" or "".join(piece for _, piece in spikes).replace("<unk>", "").split() == greedy.text.split()
         )
-        torch.testing.assert_close(audio, core.aligner.projection(clip.hidden[0, [*(at for at, _ in spikes), -1]]))
+        projected = core.aligner.projection(clip.hidden[0, [*(at for at, _ in spikes), -1]])
+        torch.testing.assert_close(audio, torch.cat([projected, core.aligner.cue]))
+
+
+@torch.no_grad()
+def test_from_compressed_tokens_the_llm_writes_only_the_decoders_sub_words(encoders, llm):
+    core = build(encoders["parakeet"], llm, audio_tokens="compressed")
+    chat, (audio,) = core.llm.chat, core.projector(core.encoder.encode(CLIPS[:1]))
+    heard, read = (core.transcription_prompt(own, Context(), "en") for own in (audio, None))
+    assert core.llm.spell(chat.reply(heard, "Hi, you!")) == "hi you"
+    assert chat.reply(read, "Hi, you!") == chat.target("Hi, you!")
+    ((spelt, barred),) = core.llm.score([heard], [[chat.reply(heard, "hi"), chat.target("?")]])
+    assert spelt > barred == -torch.inf
+    (written,) = core.llm.write([heard], [20], stop_loops=False)
+    assert written.text and set(written.text) <= set("".join(core.decoder.tokenizer.get_vocab()) + " ")
 
 
 @torch.no_grad()
@@ -86,7 +101,9 @@ def test_the_closed_form_puts_new_frames_nearest_to_their_own_tokens(encoders, l
 
     def share_right():
         heard = core.projector.hear(core.encoder.encode([sound(1.2, seed) for seed in range(100, 110)]))
-        nearest = torch.cdist(torch.cat(core.projector.project(heard)), core.llm.embeddings).argmin(1)
+        nearest = torch.cdist(torch.cat(core.projector.project(heard, transcribing=False)), core.llm.embeddings).argmin(
+            1
+        )
         return (nearest == torch.tensor([token for clip in heard for token in clip.tokens])).float().mean()
 
     assert share_right() < 0.1
@@ -129,8 +146,7 @@ def test_the_paper_recipe_makes_a_model_whose_llm_writes(short, monkeypatch):
     calls = note_calls(monkeypatch, LLM, "_skip_opening")
     model.transcribe(CLIPS[0], rate=16000, decode="llm")
     ((prompt,),) = [call[1] for call in calls]
-    instruction = "Repeat the text above in lower case, joining broken words."
-    assert prompt.after == model.core.llm.chat.around(instruction, None).after
+    assert prompt.after == model.core.llm.chat.around("", None).after  # it gets no words of the clip
     torch.testing.assert_close(prompt.audio, model.core.projector(model.core.encoder.encode(CLIPS[:1]))[0])
 
 
@@ -163,6 +179,20 @@ def test_ears_for_the_same_llm_keep_the_weights_for_text(short, encoders, llm, t
     trained = short("ears", "model", f"start={tmp_path / 'start'}")
     rescorer = steermoe.load(trained.folder).core.config.rescorer
     assert (rescorer.text, rescorer.margin, rescorer.audio.llm) == (start.config.rescorer.text, 3, 0.9)
+
+
+def test_of_a_large_corpus_only_the_hours_that_are_asked_for_are_used(short, monkeypatch):
+    trainers = note_calls(monkeypatch, run, "Trainer")
+    for name, hours in (("all", 1), ("half", 3.4 / 3600)):  # the clips last 6.9 s
+        short("paper", name, "stages.steer.steps=0", "data.holdout=0", f"data.hours={hours:.6f}")
+    assert [len(call[2]) for call in trainers] == [12, 6]
+
+
+def test_the_bias_of_the_projection_has_a_rate_of_its_own(short):
+    frozen = ["stages.steer.steps=0", "stages.project.lr.projection=0"]
+    still, moved = (weights(short("paper", f"{r}", *frozen, f"stages.project.lr.bias={r}")) for r in (0, 0.1))
+    assert torch.equal(still["projection.1.weight"], moved["projection.1.weight"])
+    assert not torch.equal(still["projection.1.bias"], moved["projection.1.bias"])
 
 
 def test_lower_case_targets_need_no_teacher(short, monkeypatch):

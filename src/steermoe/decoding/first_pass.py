@@ -15,7 +15,7 @@ from steermoe.decoding.nbest import NBest
 from steermoe.decoding.neighbours import InContext
 from steermoe.decoding.turns import Turn, batch_seconds, turn_size
 from steermoe.models.encoders.base import Encoded
-from steermoe.models.llm.context import Context, Neighbour, transcription_prompt
+from steermoe.models.llm.context import Context, Neighbour
 from steermoe.models.llm.prompts import Prompt
 from steermoe.models.model import SteerMoE
 from steermoe.models.prefix_tree import UNBIASED, Match
@@ -78,11 +78,10 @@ def search(
     def work(model: SteerMoE, batch: list[int]) -> list[FirstPass]:
         languages = [choices[index].language for index in batch]
         encoded = model.encoder.upper(Encoded.join([choices[index].lower for index in batch]), languages)
-        shape = model.config.architecture
-        hears = model.config.llm_hears and not shape.is_cascade
+        hears = model.config.llm_hears and not model.config.architecture.is_cascade
         audio: Sequence[Tensor | None] = model.projector(encoded) if hears else [None] * len(batch)
         if hears and llm_writes(model, options):
-            prompts = [transcription_prompt(model.fast_llm, shape, tokens, Context(), None) for tokens in audio]
+            prompts = [model.transcription_prompt(tokens, Context(), None) for tokens in audio]
             found = [[best] for best in write(model, [turns[i].item.turn for i in batch], prompts, options.beam)]
         else:
             found = model.decoder.search(encoded, languages, options.beam)

@@ -1,6 +1,6 @@
 """The second pass. A hypothesis scores the weighted sum of its features; `train` fits the weights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby, repeat, takewhile
 
@@ -14,7 +14,7 @@ from steermoe.decoding.neighbours import InContext
 from steermoe.models.config import Evidence, Weights
 from steermoe.models.encoders.base import Encoded
 from steermoe.models.llm.causal import LLM
-from steermoe.models.llm.context import Context, transcription_prompt
+from steermoe.models.llm.context import Context
 from steermoe.models.llm.prompts import Prompt
 from steermoe.models.model import SteerMoE
 from steermoe.models.search import Hypothesis
@@ -95,16 +95,14 @@ def _with_llm_features(
         first, context, texts = turns[index].item, turns[index].context, [h.text for h in lists[index].hypotheses]
         proposed = tuple(word for word in context.keywords if any(word in text for text in texts))
         # Even without audio it answers an instruction: an instruct model may judge bare text badly.
-        shape = model.config.architecture
-        return transcription_prompt(model.fast_llm, shape, audio, replace(context, keywords=proposed), first.language)
+        return model.transcription_prompt(audio, replace(context, keywords=proposed), first.language)
 
     if not (asked := [index for index, nbest in enumerate(lists) if len(nbest.candidates) > 1]):
         return lists
     texts = [[found.text for found in lists[index].hypotheses] for index in asked]
     passes, drafts = [turns[index].item for index in asked], [own[0] for own in texts]
     audio = audio_of(model, passes, drafts) if evidence == "audio" else repeat(None)
-    prompts, spelling = [*map(prompt, asked, audio)], model.projector.spelling if evidence == "audio" else None
-    scores = llm_scores(model.fast_llm, prompts, texts, BATCH_TOKENS * model.placement.batch_scale, spelling)
+    scores = llm_scores(model.fast_llm, [*map(prompt, asked, audio)], texts, BATCH_TOKENS * model.placement.batch_scale)
     scored = list(lists)
     for index, own in zip(asked, scores, strict=True):
         informed = bool(turns[index].context.turns)
@@ -114,19 +112,14 @@ def _with_llm_features(
 
 
 def llm_scores(
-    llm: LLM,
-    prompts: Sequence[Prompt],
-    texts: Sequence[Sequence[str]],
-    batch_tokens: float,
-    spelling: Callable[[str], list[int]] | None = None,
+    llm: LLM, prompts: Sequence[Prompt], texts: Sequence[Sequence[str]], batch_tokens: float
 ) -> list[list[tuple[float, int]]]:
     """The log-probability and the number of tokens of each of a prompt's texts, less what they all begin with."""
     rows: list[tuple[Prompt, list[list[int]]]] = []
     for prompt, own in zip(prompts, texts, strict=True):
         # Within a running text, whether the reply ends here says nothing about the words.
         ending = None if prompt.separator is None else -1
-        spelt = ((spelling or llm.chat.tokens)((prompt.separator or "") + text) for text in own)
-        targets = [[*target, llm.chat.end][:ending] or [llm.chat.end] for target in spelt]
+        targets = [llm.chat.reply(prompt, text)[:ending] or [llm.chat.end] for text in own]
         columns = zip(*(target[:-1] for target in targets), strict=False)
         shared = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
         longer = replace(prompt, after=prompt.after + shared, replied=len(shared))
@@ -144,14 +137,13 @@ def _cascade(model: SteerMoE, turns: list[TurnInContext], beam: int) -> list[NBe
     The beam and the neighbours have shaped that draft. The LLM has little left to choose, so it writes greedily, and it
     reads the neighbours only if it was trained to. If it writes what the audio does not bear out, the draft stands.
     """
-    shape, weights = model.config.architecture, model.config.rescorer.text
+    weights = model.config.rescorer.text
     lists = [nbest.ranked(weights) for nbest in _biased(model, turns, weights, beam)]
     said = [index for index, nbest in enumerate(lists) if nbest.best.text]
     audio = audio_of(model, [turns[i].item for i in said], [lists[i].best.text for i in said])
     contexts = [replace(turn.context, keywords=()) if "context" in model.config.skills else Context() for turn in turns]
     prompts = [
-        transcription_prompt(model.fast_llm, shape, own, contexts[i], turns[i].item.language)
-        for i, own in zip(said, audio, strict=True)
+        model.transcription_prompt(own, contexts[i], turns[i].item.language) for i, own in zip(said, audio, strict=True)
     ]
     for index, found in zip(said, write(model, [turns[i].item.turn for i in said], prompts, 1), strict=True):
         if not found.runaway and _borne_out(turns[index].item, found.text, lists[index].best.text):
@@ -170,15 +162,19 @@ def _borne_out(first: FirstPass, text: str, draft: str) -> bool:
 
 def _rewrite(model: SteerMoE, turns: list[TurnInContext], beam: int) -> list[NBest]:
     """With `--decode llm`, the LLM writes again in context. A turn without words stays so: it would invent some."""
-    llm, shape, again = model.fast_llm, model.config.architecture, {}
+    again = {}
     for index, turn in enumerate(turns):
         text = turn.item.nbest.best.text
         context = replace(turn.context, keywords=likely_keywords(text, turn.context.keywords))
         if text and (context.turns or context.keywords):
             again[index] = context
+    # Sub-words are copied under the one instruction that was trained, so there keywords only bias the search.
+    reads = not model.sub_words or "context" in model.config.skills
     prompts = [
-        transcription_prompt(llm, shape, turns[i].item.audio, c, turns[i].item.language) for i, c in again.items()
+        model.transcription_prompt(turns[i].item.audio, context if reads else Context(), turns[i].item.language)
+        for i, context in again.items()
     ]
-    biases = [Phrases(context.keywords).tree(llm, model.config.rescorer.text) for context in again.values()]
+    vocabulary = model.sub_words or model.fast_llm
+    biases = [Phrases(context.keywords).tree(vocabulary, model.config.rescorer.text) for context in again.values()]
     written = dict(zip(again, write(model, [turns[i].item.turn for i in again], prompts, beam, biases), strict=True))
     return [NBest.of([written[i]]) if i in written else turn.item.nbest for i, turn in enumerate(turns)]

@@ -97,7 +97,7 @@ class Aligner(nn.Module):
         super().__init__()
         self.steering: Steering | None = None
         self.projection: nn.Sequential | None = None
-        self.cue: nn.Parameter | None = None  # (tokens, LLM width), after aligned audio tokens
+        self.cue: nn.Parameter | None = None  # (tokens, LLM width), after compressed or aligned audio tokens
         self.lora: LoRA | None = None
         self.llm_lora: LoRA | None = None
         self.attention: CrossAttention | None = None

@@ -56,7 +56,7 @@ class Architecture(Settings):
     llm_lora: int | None = Field(default=None, ge=1)  # and on the LLM, which is off for plain text
     attention: Attention | None = None  # with it, context comes in by cross-attention instead of the prompt
     audio_tokens: Literal["pooled", "compressed", "aligned"] = later_key("pooled")  # see models/projector.py
-    cue: int = later_key(8, ge=1)  # trained tokens that follow aligned ones
+    cue: int = later_key(8, ge=0)  # trained tokens that ask for a transcript, after compressed or aligned ones
     pool: int = Field(default=4, ge=1)
     pooling: Literal["average", "max"] = "average"
     rank: int | None = Field(default=None, ge=1)

@@ -4,6 +4,7 @@ import copy
 import logging
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from pkgutil import resolve_name
 
@@ -20,8 +21,11 @@ from steermoe.models.encoders.base import Encoder
 from steermoe.models.hub import model_type
 from steermoe.models.language_id import OTHER, LanguageIdentifier
 from steermoe.models.llm.causal import LLM
+from steermoe.models.llm.context import Context, transcription_prompt
 from steermoe.models.llm.cross_attention import CrossAttention
 from steermoe.models.llm.loader import LLMLoader
+from steermoe.models.llm.prompts import Prompt
+from steermoe.models.llm.subwords import SubWords
 from steermoe.models.lora import LoRA
 from steermoe.models.projector import Projector
 from steermoe.models.steered import SteeredEncoder
@@ -60,7 +64,7 @@ class SteerMoE:
             aligner.projection = projection(base.width, self.llms.width, shape.rank)
         if shape.audio_tokens != "pooled" and not (self._decoder and (shape.is_cascade or self._decoder.has_blanks)):
             raise SteerMoEError(f"{shape.encoder.id}: has no decoder that gives {shape.audio_tokens} audio tokens")
-        if shape.llm and shape.is_cascade:
+        if shape.llm and shape.audio_tokens != "pooled":
             aligner.cue = torch.nn.Parameter(torch.zeros(shape.cue, self.llms.width))
         if shape.lora:
             aligner.lora = LoRA(base.blocks, shape.lora)
@@ -99,6 +103,18 @@ class SteerMoE:
         """For transcripts, and for training: the same, or a copy in int8 where that is in use."""
         with self.lock:
             return self.llms.fast
+
+    @cached_property
+    def sub_words(self) -> SubWords | None:
+        """What the LLM writes a transcript in from its audio tokens, unless that is its own tokens."""
+        compressed = self.config.architecture.audio_tokens == "compressed"
+        return SubWords(self.decoder, self.llms.chat) if compressed else None
+
+    def transcription_prompt(
+        self, audio: torch.Tensor | None, context: Context, language: str | None, prompted: bool = False
+    ) -> Prompt:
+        prompt = transcription_prompt(self.fast_llm, self.config.architecture, audio, context, language, prompted)
+        return prompt if audio is None else replace(prompt, sub_words=self.sub_words)
 
     @property
     def fallback(self) -> "SteerMoE":

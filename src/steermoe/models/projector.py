@@ -57,25 +57,13 @@ class Projector:
         return self._compressed(encoded) if self.shape.audio_tokens == "compressed" else self._pooled(encoded)
 
     def project(self, heard: Sequence[Heard], transcribing: bool = True) -> list[Tensor]:
-        """The cue, which asks for a transcript, follows aligned tokens only if the LLM is `transcribing`."""
+        """The cue, which asks for a transcript, follows them only if the LLM is `transcribing`."""
         projection, cue = self.aligner.projection, self.aligner.cue
         assert projection is not None
         audio = projection(torch.cat([clip.frames for clip in heard])).split([len(clip.frames) for clip in heard])
-        if cue is None:
-            return list(audio)
-        words = self.llms.loaded.embed([clip.tokens for clip in heard])
-        return [torch.cat([text + own, cue[: len(cue) * transcribing]]) for text, own in zip(words, audio, strict=True)]
-
-    def spelling(self, text: str) -> list[int]:
-        """The LLM's tokens in which it is to write `text` from these audio tokens.
-
-        From compressed ones it writes the decoder's sub-words, so that each frame gives one token. A small frozen LLM
-        learns that in minutes, while joining sub-words into its own tokens leaves a third of the words wrong.
-        """
-        chat = self.llms.chat
-        if self.decoder is None or self.shape.audio_tokens != "compressed":
-            return chat.tokens(text)
-        return [token for piece in self.decoder.tokenize(text) for token in chat.tokens(self.decoder.piece(piece))]
+        if self.shape.is_cascade:
+            audio = tuple(map(torch.add, self.llms.loaded.embed([clip.tokens for clip in heard]), audio))
+        return [torch.cat([own, cue]) if transcribing and cue is not None else own for own in audio]
 
     def _pooled(self, encoded: Encoded) -> list[Heard]:
         size = self.shape.pool

@@ -8,7 +8,7 @@ model:
   audio_tokens: compressed
   rank: 1024
   tail: 0.2
-  instruction: Repeat the text above exactly.
+  instruction: ""  # the cue takes its place
 decode: llm
 data:
   lowercase: true
@@ -17,15 +17,15 @@ augment:
 stages:
   project:
     losses: {llm: 1}
-    lr: {vectors: 0, router: 0, projection: 2e-5, bias: 2e-3, reduction: 0}
+    lr: {vectors: 0, router: 0, projection: 2e-5, bias: 2e-3, cue: 1e-2, reduction: 0}
     regress: 260
     keep_frames: true
-    steps: 500
+    steps: 600
     warmup: 0.01
     batch_seconds: 30
   steer:
     losses: {llm: 1, head: 0.3}  # the decoder has to go on finding the blanks
-    lr: {vectors: 3e-3, scales: 0, router: 3e-4, projection: 2e-6, bias: 2e-4, reduction: 0}
+    lr: {vectors: 3e-3, scales: 0, router: 3e-4, projection: 2e-6, bias: 2e-4, cue: 1e-3, reduction: 0}
     steps: 40
     batch_seconds: 30
 run:

@@ -107,6 +107,10 @@ class Guard:
                 await refusal(error).response()(scope, receive, noting)
         finally:
             self.active -= works
-            path = scope["path"] if scope["path"] in (CHAT, AUDIO, TRANSLATIONS) else getattr(scope.get("route"), "path", "other")
+            path = (
+                scope["path"]
+                if scope["path"] in (CHAT, AUDIO, TRANSLATIONS)
+                else getattr(scope.get("route"), "path", "other")
+            )
             self.requests.labels(path, status).inc()
             self.seconds.labels(path).observe(time.monotonic() - began)

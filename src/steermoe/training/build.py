@@ -54,12 +54,12 @@ def build_model(recipe: Recipe, placement: Placement) -> SteerMoE:
 def _scale_projection(model: SteerMoE, token_scale: float) -> None:
     """Make a new projection's audio tokens at most `token_scale` times as large as the LLM's embeddings.
 
-    Aligned tokens begin as the first pass's text, and their cue as the words that ask for a copy of it.
+    Aligned tokens begin as the first pass's text, and a cue as the words that ask for a copy.
     """
     assert model.aligner.projection is not None
-    scale = token_scale * model.llm.embeddings.std().item()
+    scale = 0.0 if model.config.architecture.is_cascade else token_scale * model.llm.embeddings.std().item()
     if (cue := model.aligner.cue) is not None:
-        scale, words = 0.0, islice(cycle(model.llm.chat.tokens(FIRST_CUE)), len(cue))
+        words = islice(cycle(model.llm.chat.tokens(FIRST_CUE)), len(cue))
         cue.data.copy_(model.llm.embeddings[list(words)])
     for parameter in model.aligner.projection[-1].parameters():
         parameter.data *= scale

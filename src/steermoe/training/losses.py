@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from steermoe.models.decoders.ctc import ctc_costs
 from steermoe.models.encoders.base import Encoded, length_mask
-from steermoe.models.llm.context import Context, Neighbour, transcription_prompt
+from steermoe.models.llm.context import Context, Neighbour
 from steermoe.models.llm.prompts import Prompt, about
 from steermoe.models.model import SteerMoE
 from steermoe.training.examples import Example
@@ -131,15 +131,13 @@ def _embedding_distance(model: SteerMoE, batch: Sequence[Example], audio: Sequen
     return torch.stack(errors) if errors else None
 
 
-def _transcript(model: SteerMoE, loss: str, text: str) -> list[int]:
-    return [*model.projector.spelling(text), model.llm.chat.end] if loss == "llm" else model.llm.chat.target(text)
-
-
 def _replies(model: SteerMoE, batch: Sequence[Example], weights: Losses) -> Iterator[_Reply]:
     for index, example in enumerate(batch):
         for name in ("llm", "text"):
             if getattr(weights, name):
-                yield _Reply(name, index, None, _transcript(model, name, example.text))
+                chat = model.llm.chat
+                tokenize = model.sub_words.tokenize if name == "llm" and model.sub_words else chat.tokens
+                yield _Reply(name, index, None, [*tokenize(example.text), chat.end])
         for name, exchange in (("answer", example.asked), ("distill", example.distilled)):
             if exchange and getattr(weights, name):
                 chat = model.llm.chat
@@ -165,12 +163,10 @@ def _through_llm(model: SteerMoE, batch: Sequence[Example], stage: Stage, audio:
         tokens = None if reply.loss == "text" else audio[reply.example]
         if reply.question is not None:
             return model.llm.chat.prompt(reply.question, tokens)
-        shape, language = model.config.architecture, batch[reply.example].language
-        return transcription_prompt(model.llm, shape, tokens, context, language, prompted=not stage.attends)
+        return model.transcription_prompt(tokens, context, batch[reply.example].language, prompted=not stage.attends)
 
     def continued(prompt: Prompt, reply: _Reply) -> list[int]:
-        text = batch[reply.example].text
-        return _transcript(model, reply.loss, prompt.separator + text) if prompt.separator else reply.target
+        return model.llm.chat.reply(prompt, batch[reply.example].text) if prompt.separator else reply.target
 
     replies, contexts = list(_replies(model, batch, stage.losses)), [_voiced(model, example) for example in batch]
     costs = {}

@@ -222,7 +222,7 @@ class Recipe(Settings):
                 raise ValueError(
                     f"stages.{name}: aligned audio tokens train with the loss llm alone, from no closed form"
                 )
-            shifts = stage.rate("bias") or (self.model.is_cascade and stage.rate("cue"))
+            shifts = stage.rate("bias") or (self.model.audio_tokens != "pooled" and stage.rate("cue"))
             projects = shifts or stage.rate("projection") or (self.model.rank and stage.rate("reduction"))
             in_llm = stage.rate("context") or stage.rate("gates") or (self.model.llm_lora and stage.rate("llm_lora"))
             if not stage.moves_encoder(self.model) and not projects and not in_llm:

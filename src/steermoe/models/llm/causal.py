@@ -145,7 +145,7 @@ class LLM:
         with output.register_forward_pre_hook(select), self._trained_parts(prompts, self._context(prompts), replying):
             logits, _ = self._forward(cache, inputs_embeds=inputs, use_cache=cache is not None, **branching)
         flat = torch.tensor([token for beam in beams for target in beam for token in target], device=inputs.device)
-        return Forced(logits[0].float(), flat, owners, states[0])
+        return Forced(prompts[0].restrict(logits[0].float()), flat, owners, states[0])
 
     def score(self, prompts: Sequence[Prompt], beams: Sequence[Sequence[list[int]]]) -> list[list[float]]:
         """The log-probability of each target in each prompt's beam."""
@@ -193,7 +193,7 @@ class LLM:
                 logits, cache = self._forward(
                     cache, **given, attention_mask=mask, position_ids=positions, use_cache=True, logits_to_keep=1
                 )
-            return (sampling or Sampling()).perturb(logits[:, -1].float()).log_softmax(-1)
+            return (sampling or Sampling()).perturb(prompts[0].restrict(logits[:, -1].float())).log_softmax(-1)
 
         def step(clips: Tensor, parents: Tensor, tokens: Tensor) -> Tensor:
             nonlocal mask, context

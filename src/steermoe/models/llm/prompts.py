@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
 from torch import Tensor
 
 from steermoe.errors import SteerMoEError
 from steermoe.models.llm.cross_attention import Memory
+
+if TYPE_CHECKING:
+    from steermoe.models.llm.subwords import SubWords
 
 SLOT = "\ufffc"  # the object replacement character marks a place in the rendered template
 
@@ -25,6 +28,10 @@ class Prompt:
     memory: Memory | None = None  # context for cross-attention
     separator: str | None = None  # where the reply has been begun: what stands between that and its rest
     replied: int = 0  # tokens at the end of `after` that are already part of the reply
+    sub_words: "SubWords | None" = None  # that the reply is to be written in; the same for a whole batch
+
+    def restrict(self, logits: Tensor) -> Tensor:
+        return self.sub_words.restrict(logits) if self.sub_words else logits
 
     def __len__(self) -> int:
         return len(self.before) + (0 if self.audio is None else len(self.audio)) + len(self.after)
@@ -97,6 +104,11 @@ class Chat:
     def target(self, text: str) -> list[int]:
         """`text` and exactly one end token."""
         return [*self.tokens(text), self.end]
+
+    def reply(self, prompt: Prompt, text: str) -> list[int]:
+        """The target that `text` is after this prompt."""
+        tokenize = prompt.sub_words.tokenize if prompt.sub_words else self.tokens
+        return [*tokenize((prompt.separator or "") + text), self.end]
 
     def _render(self, *roles: str, content: str = SLOT, reply: bool = True) -> str:
         """Some templates open a block for thinking whatever they are told. It is closed, so that the reply follows."""

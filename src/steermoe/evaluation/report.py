@@ -4,8 +4,10 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
 from os.path import abspath
 from pathlib import Path
+from statistics import fmean
 from typing import TypeVar
 
 from steermoe.chat.dialogue import Said, reply, text_of
@@ -16,7 +18,7 @@ from steermoe.errors import SteerMoEError
 from steermoe.evaluation.context import Effect, audit_sample, context_effect
 from steermoe.evaluation.page import report_page
 from steermoe.evaluation.parts import ALONE, BEST, CONTEXTS, FOREIGN, ORACLE, Reading, read_parts, reader_parts
-from steermoe.evaluation.scoring import Score, check_unique, same_answer, score_texts, with_text
+from steermoe.evaluation.scoring import Score, check_unique, is_yes_or_no, same_answer, score_texts, with_text
 from steermoe.evaluation.summary import summarize
 from steermoe.files import write_atomically
 from steermoe.manifest import Row, StrPath, sessions
@@ -45,6 +47,7 @@ class Report:
     parts: dict[str, Score] = field(default_factory=dict)
     context: Effect | None = None
     accuracy: float | None = None
+    accuracies: dict[str, float] = field(default_factory=dict)  # of "yes or no" and "other" questions, if it has both
     transcripts: dict[str, Transcript] = field(default_factory=dict)
     answers: dict[str, str] = field(default_factory=dict)
     refused: list[str] = field(default_factory=list)
@@ -72,6 +75,7 @@ class Report:
             lines.append(self.context.summary())
         if self.accuracy is not None:
             lines.append(f"answers right: {self.accuracy:.1%} of {len(self.answers)}")
+            lines += [f"  {kind}: {share:.1%}" for kind, share in self.accuracies.items()]
         if self.refused:
             lines.append(f"{len(self.refused)} rows were refused and are not in these figures")
         return "\n".join(lines)
@@ -85,6 +89,7 @@ class Report:
             "detected": self.detected,
             "context": self.context and asdict(self.context),
             "accuracy": self.accuracy,
+            "accuracies": self.accuracies,
             "parts": {name: asdict(score) for name, score in self.parts.items()},
             "options": asdict(self.options),
             "refused": self.refused,
@@ -147,13 +152,18 @@ def evaluate(
         return report
     answers = ranks.map(lambda own: answer_rows(model, writer, own, options), asked)
     report.answers = report.accept(asked, track(answers, "Answering", len(asked)))
-    if report.answers:
-        report.accuracy = sum(
-            same_answer(row.answer or "", report.answers[row.id], row.language)
-            for row in asked
-            if row.id in report.answers
-        ) / len(report.answers)
+    _score_answers([row for row in asked if row.id in report.answers], report)
     return report
+
+
+def _score_answers(rows: Sequence[Row], report: Report) -> None:
+    """As in Clotho-AQA, yes-or-no questions are also scored apart, since chance gets half of them right."""
+    right: dict[str, list[bool]] = {"yes or no": [], "other": []}
+    for row in rows:
+        kind = "yes or no" if is_yes_or_no(row.answer or "") else "other"
+        right[kind].append(same_answer(row.answer or "", report.answers[row.id], row.language))
+    report.accuracy = fmean(chain(*right.values())) if rows else None
+    report.accuracies = {kind: fmean(own) for kind, own in right.items()} if all(right.values()) else {}
 
 
 def _score_transcripts(

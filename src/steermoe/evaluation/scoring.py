@@ -127,9 +127,13 @@ def score_texts(
     )
 
 
+def is_yes_or_no(answer: str) -> bool:
+    return tokens(answer, None) in (["yes"], ["no"])
+
+
 def same_answer(expected: str, given: str, language: str | None) -> bool:
-    """Exact match after normalising."""
-    return tokens(expected, language) == tokens(given, language)
+    """Exact match after normalising. Where yes or no is expected, the first word decides."""
+    return tokens(expected, language) == tokens(given, language)[: 1 if is_yes_or_no(expected) else None]
 
 
 def with_text(rows: Sequence[RowT], source: StrPath) -> list[RowT]:

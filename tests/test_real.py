@@ -11,6 +11,7 @@ from transformers import WhisperProcessor
 
 import steermoe
 from steermoe.decoding.turns import Turn
+from steermoe.evaluation.scoring import count_errors
 from steermoe.models.search import token_budget
 from steermoe.options import DecodeOptions
 from steermoe.session import recognize
@@ -32,6 +33,15 @@ def test_speech_is_transcribed_as_said_never_answered_or_obeyed(model, name):
 @pytest.mark.parametrize("name", ["meeting", "order", "question"])
 def test_the_llm_too_writes_what_was_said_and_does_not_obey_it(model, name):
     assert tokens(model.transcribe(SAMPLES / f"{name}.opus", decode="llm").text, "en") == tokens(WORDS[name], "en")
+
+
+def test_the_llm_of_paper_writes_from_frames_alone():
+    paper = steermoe.load("paper", dtype="float32")
+    assert (paper.core.config.decode, paper.core.config.architecture.is_cascade) == ("llm", False)
+    said = [WORDS[name] for name in ("meeting", "order")]
+    heard = [paper.transcribe(SAMPLES / f"{name}.opus").text for name in ("meeting", "order")]
+    errors, words = np.sum([count_errors(*pair, "en") for pair in zip(said, heard, strict=True)], axis=0)
+    assert errors / words <= 0.1
 
 
 @pytest.fixture(scope="module")

@@ -30,7 +30,7 @@ def load(
     dtype: Precision = "auto",
     distributed: bool = False,
 ) -> "Model":
-    """A shipped model, "default" or "whisper"; a model folder or hub id; or a stock Parakeet or Whisper.
+    """A shipped model, "default", "whisper" or "paper"; a model folder or hub id; or a stock Parakeet or Whisper.
 
     `llm` answers questions in the place of the model's own: a hub id, a folder, or the address of a server.
     With `distributed`, the processes of `torchrun` or `accelerate launch` share the work of `evaluate`.

@@ -38,7 +38,9 @@ app = typer.Typer(
 )
 log = logging.getLogger("steermoe")
 
-ModelName = Annotated[str, Option("--model", help="default, whisper, a model folder, a hub id, or a stock model.")]
+ModelName = Annotated[
+    str, Option("--model", help="default, whisper, paper, a model folder, a hub id, or a stock model.")
+]
 Answerer = Annotated[
     str | None, Option("--llm", help="Another LLM to answer: a hub id, a folder, or an OpenAI-compatible server's URL.")
 ]

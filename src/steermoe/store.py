@@ -24,7 +24,7 @@ CONFIG = "steermoe.json"
 WEIGHTS = "aligner.safetensors"
 LANGUAGES = "languages.safetensors"  # the language identifier, where one was fitted
 CARD = "README.md"
-SHIPPED = {name: Path(str(files("steermoe") / "shipped" / name)) for name in ("default", "whisper")}
+SHIPPED = {name: Path(str(files("steermoe") / "shipped" / name)) for name in ("default", "whisper", "paper")}
 
 
 def find_model(name: StrPath) -> tuple[ModelConfig, Path | None]:

@@ -1,4 +1,4 @@
-# The published system: steering, one projection, and an LLM that writes from audio tokens alone.
+# The shipped `paper`, whose card has the data: steering, one projection, and an LLM that writes from audio tokens alone.
 #
 #   steermoe train paper --train librispeech.jsonl
 model:

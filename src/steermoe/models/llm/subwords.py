@@ -1,7 +1,7 @@
 """An LLM that writes in a speech decoder's sub-words, so that each compressed audio token gives one of its own.
 
-A small frozen LLM learns that in minutes. If it has to join the sub-words into its usual tokens, it gets a third of
-the words wrong.
+A small frozen LLM learns that in minutes. If it has to join the sub-words into its usual tokens, it gets three words
+in ten wrong.
 """
 
 from collections.abc import Sequence

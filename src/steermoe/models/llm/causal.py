@@ -96,7 +96,7 @@ class LLM:
         return self.chat.tokens(" " + text)
 
     def spell(self, tokens: Sequence[int]) -> str:
-        return self.chat.tokenizer.decode(list(tokens), skip_special_tokens=True).strip()
+        return self.chat.spell(tokens)
 
     def embed(self, texts: Sequence[list[int]]) -> Sequence[Tensor]:
         """One (tokens, width) tensor a text."""

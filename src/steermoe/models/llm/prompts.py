@@ -96,6 +96,9 @@ class Chat:
     def tokens(self, text: str) -> list[int]:
         return self._encode((text, True))
 
+    def spell(self, tokens: Sequence[int]) -> str:
+        return self.tokenizer.decode(list(tokens), skip_special_tokens=True).strip()
+
     def placed_tokens(self, text: str) -> tuple[list[int], list[int]]:
         """With the character at which each starts."""
         found = self.tokenizer(text, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True)

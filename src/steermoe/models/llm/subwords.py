@@ -26,7 +26,7 @@ class SubWords:
         return self._spelt(self.decoder.tokenize(text))
 
     def spell(self, tokens: Sequence[int]) -> str:
-        return self.chat.tokenizer.decode(list(tokens), skip_special_tokens=True).strip()
+        return self.chat.spell(tokens)
 
     @cached_property
     def _allowed(self) -> list[int]:

@@ -2,7 +2,8 @@ import pytest
 from tiny import build, sound
 
 from steermoe import Model
-from steermoe.decoding.biasing import MOST_PHRASES, Phrases, likely_keywords, likely_names, phrases_for
+from steermoe.decoding.biasing import MOST_PHRASES, Phrases, heard_names, likely_keywords, likely_names, phrases_for
+from steermoe.decoding.nbest import NBest
 from steermoe.models.config import Weights
 from steermoe.models.llm.context import Context, Neighbour
 from steermoe.models.search import Hypothesis
@@ -69,19 +70,43 @@ def test_a_keyword_gets_the_signs_that_the_vocabulary_lacks_once(encoders, keywo
     assert once.text == phrases.respelt(decoder, once).text == f"i like {keyword} much"
 
 
+def heard(*texts, runaway=False):
+    return NBest.of([Hypothesis(text, -1.0, 9, runaway=runaway) for text in texts])
+
+
 def test_a_neighbour_lends_the_names_that_the_turn_spells_otherwise():
     context = Context((Neighbour("It was Randal, said Maria."),))
-    assert likely_names("Ask Randel.", context) == ("Randal",)
-    assert likely_names("Ask Randall.", context) == ("Randal",)
-    assert likely_names("Ask Randal.", context) == likely_names("Ask Peter.", context) == ()
+    assert likely_names(heard("Ask Randel."), context) == ("Randal",)
+    assert likely_names(heard("Ask Randall."), context) == ("Randal",)
+    assert likely_names(heard("Ask Randal."), context) == likely_names(heard("Ask Peter."), context) == ()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "lent"),
+    [
+        (["Ask Randel."], ["Ask Randal."], [(), ("Randel",)]),
+        (["Ask Randel.", "Ask Rand all."], ["Ask Randal."], [("Randal",), ()]),
+    ],
+)
+def test_two_turns_agree_on_the_clearer_spelling_or_else_the_earlier(first, second, lent):
+    first, second = heard(*first), heard(*second)
+    past, future = ((Neighbour(own.best.text, id="a", names=heard_names(own)),) for own in (first, second))
+    assert [likely_names(first, Context(future=future)), likely_names(second, Context(past))] == lent
+
+
+def test_a_name_from_long_ago_is_lent_unless_the_turns_own_spelling_was_heard_more_often():
+    context = Context(earlier=({"Randal": 0.9}, {}, {"Randal": 0.8}))
+    assert likely_names(heard("Ask Randel."), context) == ("Randal",)
+    assert likely_names(heard("Ask Randel."), context.on("none")) == ()
+    assert likely_names(heard("Ask Randel."), Context(earlier=(*context.earlier, {"Randel": 1.0}))) == ()
 
 
 def test_nothing_is_searched_for_in_a_loop_nor_names_without_a_weight():
     context = Context((Neighbour("It was Randal."),), keywords=("Kathryn",))
-    best, weights = Hypothesis("Ask Randel or Catherine.", -1.0, 9), Weights(names=1)
-    assert phrases_for(best, context, weights) == Phrases(("Kathryn",), ("Randal",))
-    assert phrases_for(best, context, Weights()) == Phrases(("Kathryn",))
-    assert not phrases_for(Hypothesis(best.text, -1.0, 9, runaway=True), context, weights)
+    text, weights = "Ask Randel or Catherine.", Weights(names=1)
+    assert phrases_for(heard(text), context, weights) == Phrases(("Kathryn",), ("Randal",))
+    assert phrases_for(heard(text), context, Weights()) == Phrases(("Kathryn",))
+    assert not phrases_for(heard(text, runaway=True), context, weights)
 
 
 @pytest.mark.parametrize("kind", ["parakeet", "tdt"])

@@ -1,10 +1,11 @@
-"""Contextual biasing: keywords, and the neighbours' names, that the first pass may have missed.
+"""Contextual biasing: keywords, and the conversation's names and terms, that the first pass may have missed.
 
 Only those that resemble something in the first pass are searched for, so a long list costs little and does not crowd
 the beam. That search only proposes hypotheses. The rescorer decides.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Protocol
@@ -15,8 +16,9 @@ from jellyfish import metaphone
 from rapidfuzz.distance import Indel
 from rapidfuzz.process import cdist
 
+from steermoe.decoding.nbest import NBest
 from steermoe.models.config import Weights
-from steermoe.models.llm.context import Context
+from steermoe.models.llm.context import Context, Neighbour
 from steermoe.models.prefix_tree import Match, prefix_tree
 from steermoe.models.search import Hypothesis
 from steermoe.text.normalize import is_character, written_words
@@ -129,17 +131,46 @@ def likely_keywords(text: str, keywords: Sequence[str]) -> tuple[str, ...]:
     return tuple(keywords[i] for i in (-likeness).argsort(kind="stable")[:MOST_PHRASES] if likeness[i])
 
 
-def likely_names(text: str, context: Context) -> tuple[str, ...]:
-    """The neighbours' names that `text` lacks, but for which it has words that sound the same."""
-    heard = {_sound(run)[1] for run in _runs(text, 2)} - {""}
-    names = dict.fromkeys(name for turn in context.turns for name in NAME.findall(turn.text))
-    lacking = (name for name in names if not _occurrences(name.lower()).search(text.lower()))
-    return tuple(name for name in lacking if _sound(name)[1] in heard)[:MOST_PHRASES]
+def heard_names(nbest: NBest) -> dict[str, float]:
+    """Each name or term of the best hypothesis, with the posterior of the hypotheses that have it."""
+    hypotheses = list(zip(nbest.hypotheses, nbest.posteriors, strict=True))
+    names = () if nbest.best.runaway else NAME.findall(nbest.best.text)
+    return {name: sum(chance for found, chance in hypotheses if name in found.text) for name in names}
 
 
-def phrases_for(best: Hypothesis, context: Context, weights: Weights) -> Phrases:
-    """For a turn whose first pass gave `best`."""
-    if best.runaway:
+def _names_of(turn: Neighbour) -> Mapping[str, float]:
+    return dict.fromkeys(NAME.findall(turn.text), 1.0) if turn.names is None else turn.names
+
+
+def likely_names(nbest: NBest, context: Context) -> tuple[str, ...]:
+    """The conversation's names that a turn lacks, but for which it has words that sound the same.
+
+    Only a spelling that was heard more often or more clearly than the turn's own counts, so two turns never swap
+    theirs. Among equals, one that was given as text or came earlier wins.
+    """
+    text = nbest.best.text
+    sounds = {_sound(run)[1] for run in _runs(text, 2)} - {""}
+    settled = [*context.earlier, *(_names_of(turn) for turn in context.turns if turn in context.past or not turn.id)]
+    later = [_names_of(turn) for turn in context.future if turn.id]
+    own = heard_names(nbest)
+    heard: dict[str, float] = defaultdict(float)
+    for name, chance in (item for names in [*settled, own, *later] for item in names.items()):
+        if _sound(name)[1] in sounds:
+            heard[name] += chance
+
+    def support(name: str) -> tuple[float, bool]:
+        return round(heard[name], 2), any(name in names for names in settled)
+
+    lacking = [name for name in heard if not _occurrences(name.lower()).search(text.lower())]
+    ahead = [
+        n for n in lacking if all(support(n) > support(rival) for rival in own if _sound(rival)[1] == _sound(n)[1])
+    ]
+    return tuple(sorted(ahead, key=support, reverse=True)[:MOST_PHRASES])
+
+
+def phrases_for(nbest: NBest, context: Context, weights: Weights) -> Phrases:
+    """For a turn whose first pass gave `nbest`."""
+    if nbest.best.runaway:
         return Phrases()
-    names = likely_names(best.text, context) if weights.names > 0 else ()
-    return Phrases(likely_keywords(best.text, context.keywords), names)
+    names = likely_names(nbest, context) if weights.names > 0 else ()
+    return Phrases(likely_keywords(nbest.best.text, context.keywords), names)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from steermoe.audio.reading import SAMPLE_RATE
 from steermoe.audio.voice import quiet_moments
+from steermoe.decoding.biasing import heard_names
 from steermoe.decoding.identification import Identified, identify, identify_whole, stock_languages
 from steermoe.decoding.languages import Choice, choose_languages
 from steermoe.decoding.nbest import NBest
@@ -47,7 +48,8 @@ class FirstPass:
 
     def as_neighbour(self) -> Neighbour:
         best, turn = self.nbest.best, self.source.item.as_neighbour()
-        return replace(turn, text="" if best.runaway else best.text, audio=self.audio if best.text else None)
+        text, audio = "" if best.runaway else best.text, self.audio if best.text else None
+        return replace(turn, text=text, audio=audio, names=heard_names(self.nbest))
 
 
 def llm_writes(model: SteerMoE, options: DecodeOptions) -> bool:

@@ -1,5 +1,6 @@
 """The one record of what a turn's transcript is chosen from."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -38,6 +39,13 @@ class NBest:
     @property
     def best(self) -> Hypothesis:
         return self.candidates[0].hypothesis
+
+    @property
+    def posteriors(self) -> list[float]:
+        """Of each hypothesis among these, by the first pass."""
+        scores = [candidate.features[FIRST_PASS] for candidate in self.candidates]
+        odds = [math.exp(score - max(scores)) for score in scores]
+        return [own / sum(odds) for own in odds]
 
     def ranked(self, weights: Weights) -> Self:
         """By the weighted sum of their features. This is where a turn's transcript is chosen."""

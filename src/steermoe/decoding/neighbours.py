@@ -1,13 +1,13 @@
 """Which turns a turn may read: a window that slides over each conversation."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Generic, Protocol, TypeVar
 
 from steermoe.decoding.turns import End, Turn
-from steermoe.models.llm.context import FUTURE_TURNS, PAST_TURNS, Context, Neighbour
+from steermoe.models.llm.context import EARLIER_TURNS, FUTURE_TURNS, PAST_TURNS, Context, Neighbour
 from steermoe.options import Sides
 
 
@@ -36,6 +36,7 @@ class Window(Generic[T]):
         """`before` is what was said before the first turn."""
         self.sides, self.keywords = sides, tuple(keywords)
         self._past = deque(before, PAST_TURNS)
+        self._earlier: deque[Mapping[str, float]] = deque(maxlen=EARLIER_TURNS)
         self._waiting: deque[T | End] = deque()
         self._last: Turn | None = None
 
@@ -56,6 +57,7 @@ class Window(Generic[T]):
         """End the conversation."""
         ready = [self._pop() for _ in range(len(self._waiting))]
         self._past.clear()
+        self._earlier.clear()
         return ready
 
     def _turns(self) -> list[T]:
@@ -66,7 +68,11 @@ class Window(Generic[T]):
         if isinstance(item, End):
             return item
         past, future = tuple(self._past), tuple(later.as_neighbour() for later in islice(self._turns(), FUTURE_TURNS))
+        context = Context(past, future, self.keywords, item.turn.speaker, tuple(self._earlier))
         if item.turn.listed:
             past, future = (tuple(n for n in side if isinstance(n, Neighbour)) for side in item.turn.listed)
+            context = Context(past, future, self.keywords, item.turn.speaker)
+        if len(self._past) == PAST_TURNS:
+            self._earlier.append(self._past[0].names or {})
         self._past.append(item.as_neighbour())
-        return InContext(item, Context(past, future, self.keywords, item.turn.speaker).on(self.sides))
+        return InContext(item, context.on(self.sides))

@@ -54,7 +54,7 @@ def _rescore(model: SteerMoE, turns: list[TurnInContext], options: DecodeOptions
 def _biased(model: SteerMoE, turns: list[TurnInContext], weights: Weights, beam: int) -> list[NBest]:
     """The first pass's hypotheses; and for a turn that may hold keywords or names, those of a biased search too."""
     decoder, lists = model.decoder, [turn.item.nbest for turn in turns]
-    wanted = [(index, phrases_for(turn.item.nbest.best, turn.context, weights)) for index, turn in enumerate(turns)]
+    wanted = [(index, phrases_for(turn.item.nbest, turn.context, weights)) for index, turn in enumerate(turns)]
     wanted = [(index, phrases) for index, phrases in wanted if phrases]
     passes = [turns[index].item for index, _ in wanted]
 

@@ -128,7 +128,7 @@ class _Parts:
         def true(other: Neighbour) -> Neighbour:
             text = self.references.get(other.id or "", other.text)
             bare = is_bare(text) and not is_bare(other.text)
-            return replace(other, text=restyle(text, other.text, turn.item.language) if bare else text)
+            return replace(other, text=restyle(text, other.text, turn.item.language) if bare else text, names=None)
 
         past, future = (tuple(map(true, side)) for side in (turn.context.past, turn.context.future))
         return InContext(turn.item, replace(turn.context, past=past, future=future))
@@ -138,7 +138,7 @@ class _Parts:
         others = [context for session, context in self.earlier if session != own.session]
         self.remember(turn)
         theirs = others[len(own.samples) % len(others)] if others and own.session in self.named else Context()
-        context = replace(turn.context, past=theirs.past, future=theirs.future)
+        context = replace(turn.context, earlier=theirs.earlier, past=theirs.past, future=theirs.future)
         return InContext(replace(turn.item, source=InContext(turn.item.source.item, context)), context)
 
     def remember(self, turn: TurnInContext) -> None:

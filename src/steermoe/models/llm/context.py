@@ -1,6 +1,6 @@
 """What a turn may know of its conversation, and the two ways in which that reaches the LLM."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, Self
@@ -19,6 +19,7 @@ from steermoe.text.languages import UNSPACED
 from steermoe.text.normalize import tokens
 
 PAST_TURNS, FUTURE_TURNS = 4, 2
+EARLIER_TURNS = 500  # before those, that lend their names and terms
 SIDE_CHARACTERS = 600  # of each side, the nearest this many are read
 
 
@@ -29,6 +30,7 @@ class Neighbour:
     id: str | None = None  # of the turn that it was heard in; None for text that was given
     audio: Tensor | None = field(default=None, compare=False)  # its audio tokens, for where there is no text
     identified: Any = field(default=None, compare=False, repr=False)  # its language scores, if it came as audio
+    names: Mapping[str, float] | None = field(default=None, compare=False)  # if it was heard: each one's probability
 
 
 def is_filler(text: str) -> bool:
@@ -51,6 +53,7 @@ class Context:
     future: tuple[Neighbour, ...] = ()
     keywords: tuple[str, ...] = ()
     speaker: str | None = None  # of the turn itself
+    earlier: tuple[Mapping[str, float], ...] = ()  # the names of each turn before `past`
 
     @property
     def turns(self) -> tuple[Neighbour, ...]:
@@ -58,7 +61,9 @@ class Context:
 
     def on(self, sides: Sides) -> Self:
         """With the turns of those sides alone."""
-        return replace(self, past=self.past if sides != "none" else (), future=self.future if sides == "both" else ())
+        if sides == "none":
+            return replace(self, earlier=(), past=(), future=())
+        return replace(self, future=self.future if sides == "both" else ())
 
     def readable(self) -> Self:
         """What the LLM gets: the nearest turns' words, less any fillers."""

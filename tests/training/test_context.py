@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -10,7 +12,8 @@ from steermoe.manifest import Row
 from steermoe.training.context import draw_context, mask_characters, neighbours
 from steermoe.training.corpus import Clip
 from steermoe.training.divide import share_out
-from steermoe.training.recipe import Neighbours
+from steermoe.training.examples import Planner, Renderer
+from steermoe.training.recipe import Augment, Data, Neighbours
 from steermoe.training.updates import Updater
 
 CLIPS = [
@@ -35,6 +38,16 @@ def test_windows_vary_some_history_is_noisy_and_the_turns_own_text_is_never_ther
     assert {int(turn.text.split()[1]) for context in drawn for turn in context.turns} == {8, 9, 10, 11, 13, 14}
     assert np.mean(["heard" in context.past[0].text for context in drawn]) == pytest.approx(0.2, abs=0.06)
     assert neighbours(CLIPS)[8][0] == ()
+
+
+def test_negatives_come_from_another_session_and_keywords_from_both(core, monkeypatch):
+    monkeypatch.setattr(Row, "read", lambda *_: sound(1))
+    clips = [replace(clip, text=f"{['ants', 'bees'][index // 8]} {index}") for index, clip in enumerate(CLIPS)]
+    plans = [plan for batch in Planner(core, clips, Augment(), 0, context=True).epoch([0], 99) for plan in batch]
+    settings = Neighbours(noisy=0, masked=0, no_future=0, wrong=1, keywords=1)
+    examples = Renderer(Augment(), Data(), 30, settings)([plan for plan in plans if plan.stranger])
+    assert examples and all(sorted(own.context.keywords) == ["ants", "bees"] for own in examples)
+    assert all(own.context.turns and own.context.turns[0].text[:4] != own.text[:4] for own in examples)
 
 
 def test_the_three_stages_resume_exactly_and_the_last_trains_alone(whisper, llm, manifest, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import regex
 import torch
 from numpy.random import Generator
 
@@ -13,6 +14,7 @@ from steermoe.training.recipe import Neighbours
 
 MOST_MASKED = 0.25  # of a side's characters
 MOST_SPANS = 3
+OWN_KEYWORDS, OTHER_KEYWORDS = 1, 3
 UNHEARD = torch.zeros(0)  # stands for audio tokens until the encoder has run
 
 Sides = tuple[tuple[Clip, ...], tuple[Clip, ...]]
@@ -47,6 +49,16 @@ def mask_characters(texts: Sequence[str], random: Generator) -> list[str]:
     gone = {start + step for start in random.integers(total - length + 1, size=spans) for step in range(length)}
     places = iter(range(total))
     return ["".join(symbol for symbol in text if next(places) not in gone) for text in texts]
+
+
+def draw_keywords(clip: Clip, other: Clip, random: Generator) -> tuple[str, ...]:
+    """Its longest word, which is likely its rarest, among those of another clip."""
+
+    def longest(text: str | None, count: int) -> list[str]:
+        return sorted(dict.fromkeys(regex.findall(r"\p{L}{3,}", text or "")), key=len, reverse=True)[:count]
+
+    words = [*dict.fromkeys(longest(clip.text, OWN_KEYWORDS) + longest(other.text, OTHER_KEYWORDS))]
+    return tuple(words[index] for index in random.permutation(len(words)))
 
 
 def draw_context(

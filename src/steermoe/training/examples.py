@@ -17,7 +17,7 @@ from steermoe.models.model import SteerMoE
 from steermoe.runtime.batching import batch_by_size
 from steermoe.text.languages import UNSPACED
 from steermoe.training import augment
-from steermoe.training.context import draw_context, neighbours
+from steermoe.training.context import Sides, draw_context, draw_keywords, neighbours
 from steermoe.training.corpus import Clip, Exchange
 from steermoe.training.recipe import Augment, Data, Neighbours
 
@@ -39,6 +39,7 @@ class Plan:
     seed: int
     past: tuple[Clip, ...] = ()
     future: tuple[Clip, ...] = ()
+    stranger: tuple[Clip, Sides] | None = None  # a clip of another session with its neighbours, for negatives
 
     @property
     def seconds(self) -> float:
@@ -86,6 +87,7 @@ class Planner:
         self.answers, self.fixed = answers, fixed
         self.sounds = [clip for clip in clips if not clip.text and clip.row.answer]
         self.around = neighbours(clips) if context else {}
+        self.with_neighbours = list(self.around)
         self.kinds = defaultdict(list)
         for clip in clips:
             if not clip.cropped:
@@ -138,7 +140,14 @@ class Planner:
         if clip.text and self.sounds and random.random() < 0.3:
             background = self.sounds[random.integers(len(self.sounds))]
         past, future = self.around.get(drawn, ((), ())) if len(clips) == 1 else ((), ())
-        return Plan(tuple(clips), tuple(pauses), background, seed, past, future)
+        return Plan(tuple(clips), tuple(pauses), background, seed, past, future, self._stranger(clip, seed))
+
+    def _stranger(self, clip: Clip, seed: int) -> tuple[Clip, Sides] | None:
+        if not self.around:
+            return None
+        index = self.with_neighbours[seed % len(self.around)]
+        is_own = self.clips[index] is clip or (clip.row.session and self.clips[index].row.session == clip.row.session)
+        return None if is_own else (self.clips[index], self.around[index])
 
 
 @dataclass(frozen=True)
@@ -175,7 +184,11 @@ class Renderer:
         example = Example(self._samples(plan, random), _text(plan.clips), first.language, asked, distilled)
         if self.neighbours is None:
             return example
-        context, voices = draw_context(first, plan.past, plan.future, self.neighbours, self.voiced, random)
+        is_wrong, has_keywords = random.spawn(1)[0].random(2) < (self.neighbours.wrong, self.neighbours.keywords)
+        past, future = plan.stranger[1] if plan.stranger and is_wrong else (plan.past, plan.future)
+        context, voices = draw_context(first, past, future, self.neighbours, self.voiced, random)
+        if plan.stranger and has_keywords:
+            context = replace(context, keywords=draw_keywords(first, plan.stranger[0], random))
         return replace(example, context=context, voices=[clip.row.read(self.window) for clip in voices])
 
     def _samples(self, plan: Plan, random: Generator) -> Waveform:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import regex
 
-from steermoe.evaluation.parts import ALONE, MAIN, Reading, part_name, read_by_default, reader_parts
+from steermoe.evaluation.parts import ALONE, FOREIGN, MAIN, Reading, part_name, read_by_default, reader_parts
 from steermoe.evaluation.scoring import count_errors, score_texts
 from steermoe.manifest import Row
 from steermoe.models.config import Evidence, Rescorer, Weights
@@ -56,13 +56,15 @@ def fit_rescorer(model: SteerMoE, rows: Sequence[Row], evidence: Evidence | None
     parts = [part for part in parts if evidence != "text" or "audio" not in part]
     used: Evidence = "audio" if evidence == "audio" and "draft + audio" in parts else "text"
     _configure(model, rescorer=Rescorer(evidence=used, text=EXPLORING, audio=EXPLORING))
-    readings = read_by_default(model, rows, [part for part in ("draft + text", "draft + audio") if part in parts])
+    # Another session's turns are hard negatives: context must not count for so much that a wrong one does harm.
+    contexts = [FOREIGN] * (len({row.session for row in rows} - {None}) > 1)
+    alone = [part for part in ("draft + text", "draft + audio") if part in parts]
+    readings = read_by_default(model, rows, alone + contexts)
 
     def lists(kind: Evidence) -> list[Scored]:
         """The evidence that is in use has been read with context too."""
-        return _scored(
-            rows, readings, [part for part in [f"draft + {kind}"] if part in parts] + [MAIN] * (kind == used)
-        )
+        own = [part for part in alone if part == f"draft + {kind}"]
+        return _scored(rows, readings, [*own, MAIN, *contexts] if kind == used else own)
 
     text, audio = (fit_weights(lists(kind), getattr(start, kind), FITTED_TOGETHER) for kind in ("text", "audio"))
     text = start.text if keep_text else text

@@ -109,6 +109,8 @@ class Neighbours(Settings):
     noisy: Share = 0.2  # that get the teacher's transcripts instead of the references
     masked: Share = 0.5  # of the sides: up to a quarter of their characters go
     no_future: Share = 0.25
+    wrong: Share = later_key(0.0)  # that get the neighbours of a clip from another session
+    keywords: Share = later_key(0.0)  # that get keywords: words of their own, among more of that other clip's
 
 
 class Stage(Settings):

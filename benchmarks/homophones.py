@@ -4,10 +4,13 @@
     steermoe train benchmarks/recipes/homophones.yaml --train dialogues/train.jsonl --output dialogues/model
     python benchmarks/homophones.py score dialogues
 
+`make dialogues WORDS` also writes `open.jsonl`: such dialogues about any word of that list, for `recipes/attention.yaml`.
+
 Both words of a pair are synthesised from one spelling, so no sound tells them apart. The test dialogues have a third
 voice, and frames of words that never stand together in training. Those in `unseen` also have other pairs.
 """
 
+import re
 import sys
 from itertools import product
 from pathlib import Path
@@ -42,9 +45,21 @@ EARLIER = ["Good morning.", "Are you ready?", "Here is the next one.", "Let us g
 OPENINGS = ["Please write", "Now type", "I said", "She wrote", "We need", "He chose"]
 ENDINGS = ["", " again", " today", " first", " here"]
 REPLIES = ["You mean the {}.", "So the {}.", "Yes, the {}."]
+OPEN_DIALOGUES = 360
 
 
-def make(folder: Path) -> None:
+def open_pairs(dictionary: Path, random: np.random.Generator) -> list[tuple[tuple[str, str]]]:
+    """Lone words that are in no pair, with a phrase around each."""
+    paired = {word for pair in PAIRS + UNSEEN for word, _ in pair}
+    listed = re.findall(r"^[a-z]{3,6}$", dictionary.read_text(encoding="utf-8"), re.MULTILINE)
+    words = [word for word in listed if not word.endswith(("s", "ed")) and word not in paired]
+    drawn = random.choice(words, (OPEN_DIALOGUES, 2), replace=False)
+    return [
+        ((word, f"{word} {random.choice(['in', 'of', 'with', 'and', 'at'])} the {other}"),) for word, other in drawn
+    ]
+
+
+def make(folder: Path, dictionary: Path | None = None) -> None:
     random = np.random.default_rng(0)
     (folder / "audio").mkdir(parents=True, exist_ok=True)
 
@@ -58,10 +73,16 @@ def make(folder: Path) -> None:
     frames = list(product(OPENINGS, ENDINGS))
     held = [frame for frame in frames if (OPENINGS.index(frame[0]) - ENDINGS.index(frame[1])) % 6 == 0]
     trained = [frame for frame in frames if frame not in held]
-    for name, pairs, own in [("train", PAIRS, trained), ("test", PAIRS, held), ("unseen", UNSEEN, held)]:
+    sets = {
+        name: [(pair, index, frame) for pair, (index, frame) in product(pairs, enumerate(own))]
+        for name, pairs, own in [("train", PAIRS, trained), ("test", PAIRS, held), ("unseen", UNSEEN, held)]
+    }
+    if dictionary:
+        sets["open"] = [(pair, 1, trained[i % len(trained)]) for i, pair in enumerate(open_pairs(dictionary, random))]
+    for name, dialogues in sets.items():
         rows: list[Row] = []
-        for pair, (index, (opening, ending)) in product(pairs, enumerate(own)):
-            voice = int(index % 3 == 0) if name == "train" else 2
+        for pair, index, (opening, ending) in dialogues:
+            voice = int(index % 3 == 0) if name in ("train", "open") else 2
             for word, phrase in pair:
                 earlier, reply = random.choice(EARLIER), random.choice(REPLIES).format(phrase)
                 spoken = f"{opening} {pair[0][0]}{ending}."
@@ -73,9 +94,10 @@ def make(folder: Path) -> None:
         (folder / f"{name}.jsonl").write_text("".join(row.line() for row in rows), encoding="utf-8")
 
 
-def score(folder: Path) -> None:
-    model = steermoe.load(folder / "model")
-    for name, mode in product(["test", "unseen"], ["joint", "llm"]):
+def score(folder: Path, trained: Path | None = None) -> None:
+    model = steermoe.load(trained or folder / "model")
+    modes = ["joint"] if model.core.config.architecture.is_cascade else ["joint", "llm"]
+    for name, mode in product(["test", "unseen"], modes):
         rows = read_manifest(folder / f"{name}.jsonl")
         right = {}
         for context in ("past", "both"):
@@ -87,4 +109,4 @@ def score(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    {"make": make, "score": score}[sys.argv[1]](Path(sys.argv[2]))
+    {"make": make, "score": score}[sys.argv[1]](*map(Path, sys.argv[2:]))

@@ -1,5 +1,6 @@
-"""Speech from Piper's three English voices. Needs piper-tts."""
+"""Speech from Piper's three English voices, which needs piper-tts, and from two of espeak-ng's."""
 
+import subprocess
 from functools import cache
 from typing import Any
 
@@ -9,6 +10,7 @@ from huggingface_hub import hf_hub_download
 from steermoe.audio.reading import Waveform, read_audio
 
 VOICES = ["en_US-ljspeech-medium", "en_GB-cori-high", "en_US-john-medium"]
+ESPEAK_VOICES = ["en-us", "en-gb+f3"]
 
 
 @cache
@@ -22,6 +24,9 @@ def _load(name: str) -> Any:
 
 def synthesise(voice: str, text: str, slowness: float) -> Waveform:
     """No two calls give the same samples: Piper draws noise that cannot be seeded."""
+    if voice in ESPEAK_VOICES:
+        command = ["espeak-ng", "--stdout", "-v", voice, "-s", str(round(160 / slowness)), text]
+        return read_audio(subprocess.check_output(command), 30)
     from piper import SynthesisConfig
 
     chunks = list(_load(voice).synthesize(text, SynthesisConfig(length_scale=slowness)))

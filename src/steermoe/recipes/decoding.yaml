@@ -1,0 +1,11 @@
+# The rescorer of the shipped `default`, whose aligner and language identifier it leaves as they are:
+#
+#   steermoe train decoding --train librispeech.jsonl \
+#       'data.dev=[dutch.jsonl, czech.jsonl, interviews.jsonl, lookalikes/dev.jsonl]'
+data:
+  holdout: 0.005
+  decode_up_to: 1000
+stages:
+  none: {losses: {head: 1}, steps: 0}
+run:
+  evidence: text

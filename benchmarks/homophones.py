@@ -4,7 +4,7 @@
     steermoe train benchmarks/recipes/homophones.yaml --train dialogues/train.jsonl --output dialogues/model
     python benchmarks/homophones.py score dialogues
 
-`make dialogues WORDS` also writes `open.jsonl`: such dialogues about any word of that list, for `recipes/attention.yaml`.
+`make dialogues WORDS` also writes `open.jsonl`, about any word of that list, for `recipes/attention.yaml`.
 
 Both words of a pair are synthesised from one spelling, so no sound tells them apart. The test dialogues have a third
 voice, and frames of words that never stand together in training. Those in `unseen` also have other pairs.

@@ -4,8 +4,8 @@
     python benchmarks/lookalikes.py score lookalikes [MODEL]
 
 A lookalike sounds a little different from the neighbours' word, so it must stay as it was said. A name sounds the same
-in two spellings, so it must take the neighbours'. `dev.jsonl` is for fitting the rescorer. The test manifests have other
-pairs and other voices.
+in two spellings, so it must take the neighbours'. `dev.jsonl` is for fitting the rescorer. The test manifests have
+other pairs and other voices.
 """
 
 import sys
@@ -26,7 +26,8 @@ NEW_VOICES = [VOICES[1], *ESPEAK_VOICES]
 DEV_LOOKALIKES = """
 mentor/mentee tenant/tenor desert/dessert statue/statute precedent/president formula/formal moral/morale
 internal/eternal abduction/adduction confirmation/conformation expansion/expansive conversation/conservation
-Sweden/Sweeney Laura/Lara Daniel/Danielle Julian/Julia Brendan/Brandon Alison/Nelson Martin/Morton Christian/Christine"""
+Sweden/Sweeney Laura/Lara Daniel/Danielle Julian/Julia Brendan/Brandon Alison/Nelson Martin/Morton
+Christian/Christine"""
 DEV_NAMES = """
 Steven/Stephen Carl/Karl Sarah/Sara Jeffrey/Geoffrey Philip/Phillip Megan/Meghan Brian/Bryan Erik/Eric Clare/Claire
 Lindsay/Lindsey Alan/Allan Teresa/Theresa Marc/Mark Rachel/Rachael Nicolas/Nicholas Kristen/Christen"""

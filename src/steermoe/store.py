@@ -23,6 +23,7 @@ from steermoe.runtime.placement import Placement
 CONFIG = "steermoe.json"
 WEIGHTS = "aligner.safetensors"
 LANGUAGES = "languages.safetensors"  # the language identifier, where one was fitted
+SOUNDS = "sounds.safetensors"  # the sound classifier, likewise
 CARD = "README.md"
 SHIPPED = {name: Path(str(files("steermoe") / "shipped" / name)) for name in ("default", "whisper", "paper")}
 
@@ -37,6 +38,8 @@ def find_model(name: StrPath) -> tuple[ModelConfig, Path | None]:
         folder = hub_file(base, WEIGHTS).parent
         if _read_config(folder / CONFIG).languages and _read_format(folder / CONFIG) > LAST_WITH_PROBE:
             hub_file(base, LANGUAGES)
+        if _read_config(folder / CONFIG).sounds:
+            hub_file(base, SOUNDS)
     elif not (folder / CONFIG).exists():
         if not (folder / "config.json").exists() and not is_firered(folder):
             raise SteerMoEError(f"{name}: not a model folder, as it has no {CONFIG}")
@@ -62,7 +65,14 @@ def load_model(name: StrPath, placement: Placement) -> SteerMoE:
         load_tensors(model.aligner, split_probe(read_tensors(weights))[0], weights)
         check_finite(model.aligner.state_dict(), weights)
         load_identifier(model, weights)
+        load_sounds(model, weights)
     return model
+
+
+def load_sounds(model: SteerMoE, weights: Path) -> None:
+    """From the folder of the aligner's `weights`, if the model has a sound classifier."""
+    if model.config.sounds:
+        load_tensors(model.sounds, read_tensors(path := weights.with_name(SOUNDS)), path)
 
 
 def load_identifier(model: SteerMoE, weights: Path) -> None:
@@ -121,5 +131,7 @@ def save_model(model: SteerMoE, folder: Path, card: str) -> None:
     write_atomically(folder / WEIGHTS, safetensors.torch.save(model.aligner.state_dict()))
     if model.config.languages:
         write_atomically(folder / LANGUAGES, safetensors.torch.save(model.identifier.state_dict()))
+    if model.config.sounds:
+        write_atomically(folder / SOUNDS, safetensors.torch.save(model.sounds.state_dict()))
     write_atomically(folder / CARD, card)
     write_atomically(folder / CONFIG, model.config.model_dump_json(indent=2) + "\n")

@@ -3,7 +3,8 @@ from tiny import build, note_calls, save_llm, sound
 
 import steermoe
 from steermoe import Model, Segment, SteerMoEError, Transcript
-from steermoe.chat.dialogue import NOTE, Conversation, Said, reply, text_of
+from steermoe.chat.dialogue import NOTE, Conversation, Said, compose, reply, text_of
+from steermoe.chat.examples import ON_SPEECH
 from steermoe.chat.excerpts import GAP
 from steermoe.chat.hearing import Heard
 from steermoe.chat.writers import Ending, Piece, Settings
@@ -43,14 +44,14 @@ def test_the_llm_gets_audio_tokens_then_the_words_then_the_question(core, monkey
 
 def test_a_transcript_that_does_not_fit_gives_what_was_asked_about_and_its_time_is_cited():
     answer = Conversation(llm := Echo("It is swordfish."), [MEETING]).ask("Which password?")
-    ((prompt,),) = llm.prompts
+    ((*_, prompt),) = llm.prompts
     assert all(part in prompt for part in ("swordfish", "item 612 ", "item 0 ", "item 512 ", GAP))
     assert answer == "It is swordfish.\n\n[51:05]"
 
 
 def test_a_summary_reads_every_turn():
     Conversation(llm := Echo("A note."), [MEETING]).ask("Summarise, please.")
-    *parts, last = (prompt for (prompt,) in llm.prompts)
+    *parts, last = (prompt for *_, prompt in llm.prompts)
     assert all(part.endswith(NOTE) for part in parts) and last.count("A note.") == len(parts)
     assert all("".join(parts).count(text) == 1 for text in TEXTS)
 
@@ -58,7 +59,14 @@ def test_a_summary_reads_every_turn():
 def test_a_follow_up_has_the_recording_once_and_the_answer_before():
     chat = Conversation(llm := Echo("Ann."), [Heard([Segment(0, 1, "Ann is here.", "en")])])
     assert [chat.ask("Who?"), chat.ask("Where?")] == ["Ann.", "Ann."]
-    assert llm.prompts[1] == [*llm.prompts[0], "Ann.", "Where?"] and "Ann is here." in llm.prompts[0][0]
+    assert llm.prompts[1] == [*llm.prompts[0], "Ann.", "Where?"] and "Ann is here." in llm.prompts[0][-1]
+
+
+@pytest.mark.parametrize(("taught", "limit", "shown"), [(False, 4000, ON_SPEECH), (True, 4000, []), (False, 600, [])])
+def test_worked_examples_follow_the_system_message_if_they_fit_and_no_prompt_was_trained(taught, limit, shown):
+    dialogue = [Said("system", "Be brief."), Said("user", "Who?", [Heard(MEETING.segments[:1], taught=taught)])]
+    first, *examples, last = compose(Echo(""), dialogue, limit)
+    assert (first.text, examples) == ("Be brief.", shown) and TEXTS[0] in last.text
 
 
 def test_a_saved_transcript_is_asked_about_without_the_encoder(core, tmp_path, monkeypatch):

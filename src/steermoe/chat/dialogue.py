@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from steermoe.chat.examples import ON_SOUNDS, ON_SPEECH, about_sound, about_speech
 from steermoe.chat.excerpts import Excerpts
 from steermoe.chat.hearing import Heard
 from steermoe.chat.writers import Piece, PromptTooLong, Settings, Writer
@@ -12,6 +13,7 @@ from steermoe.options import check_text
 from steermoe.transcripts.results import Segment
 
 FRAME_TOKENS = 128  # kept free for the words around a transcript
+EXAMPLES_SHARE = 0.25  # of a prompt's limit; worked examples that would take more are left out
 FEWEST_TOKENS = 512  # below which a prompt that a server refuses is not shortened again
 NOTE, NOTE_TOKENS = "Summarise this part of a recording, with its names, numbers and decisions.", 200
 CITED_AFTER = 60.0  # seconds; the answer about a longer recording says which times it rests on
@@ -50,12 +52,19 @@ def compose(writer: Writer, dialogue: Sequence[Said], limit: int) -> list[Messag
     heard = [(index, own) for index, said in enumerate(dialogue) for own in said.heard]
     audio = {index: own.audio for index, own in heard[-1:] if writer.hears}
     messages = [Message(said.role, said.text, audio.get(index)) for index, said in enumerate(dialogue)]
-    room = (limit - writer.size(messages) - FRAME_TOKENS) // len(heard) if heard else 0
+    examples = _examples(writer, heard[-1][1], limit) if heard else []
+    room = (limit - writer.size([*examples, *messages]) - FRAME_TOKENS) // len(heard) if heard else 0
     for index, own in reversed(heard):
-        text = about(_words(writer, own.segments, dialogue[-1].text, room), messages[index].text)
-        text = f"A recording has no speech, and sounds like this: {own.sound}\n\n{text}" if own.sound else text
-        messages[index] = replace(messages[index], text=text)
-    return messages
+        frame = about_sound if own.sound else about if own.taught else about_speech
+        content = own.sound or _words(writer, own.segments, dialogue[-1].text, room)
+        messages[index] = replace(messages[index], text=frame(content, messages[index].text))
+    first = next((index for index, said in enumerate(dialogue) if said.role != "system"), 0)
+    return [*messages[:first], *examples, *messages[first:]]
+
+
+def _examples(writer: Writer, heard: Heard, limit: int) -> list[Message]:
+    examples = ON_SOUNDS if heard.sound else ON_SPEECH
+    return [] if heard.taught or sum(writer.count(own.text) for own in examples) > EXAMPLES_SHARE * limit else examples
 
 
 def _words(writer: Writer, segments: Sequence[Segment], question: str, room: int) -> str:

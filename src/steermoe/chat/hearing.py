@@ -9,6 +9,7 @@ from torch import Tensor
 from steermoe.decoding.turns import End, Turn, in_batches
 from steermoe.errors import SteerMoEError
 from steermoe.models.model import SteerMoE
+from steermoe.models.sound_id import UNKNOWN, sound_features
 from steermoe.options import DecodeOptions
 from steermoe.recordings import Reader, Recording, gather
 from steermoe.runtime.batching import map_grouped
@@ -22,7 +23,8 @@ SOUND, SOUND_TOKENS = "What is making this sound?", 24
 class Heard:
     segments: Sequence[Segment]
     audio: Tensor | None = None
-    sound: str = ""  # for an LLM that cannot read audio tokens, what the model's own makes of them
+    sound: str = ""  # its name, if it has no speech
+    taught: bool = False  # the audio tokens were trained for questions, so the prompt has to be that of their training
 
 
 @dataclass(frozen=True)
@@ -37,17 +39,19 @@ class Recognised:
 
 
 def listener(model: SteerMoE, said: Sequence[Segment]) -> SteerMoE | None:
-    """The model whose audio tokens the LLM gets for a clip with these words. A fallback is loaded only for sounds."""
+    """The model that tells the LLM more of a clip than these words. A fallback is loaded only for sounds."""
     spoken = [segment for segment in said if segment.text]
-    if model.config.llm_hears and not model.config.architecture.is_cascade:
+    if model.config.sounds and not spoken:
         return model
+    if model.config.llm_hears and not model.config.architecture.is_cascade:
+        return None if model.config.sounds else model  # such audio tokens would name a sound for any clip
     if model.config.llm_hears and len(spoken) == 1 and spoken[0].language in (*model.decoder.languages, None):
         return model
     if model.config.architecture.fallback is None or spoken:
         return None
     fallback = model.fallback
     same_llm = fallback.config.architecture.llm == model.config.architecture.llm
-    return fallback if same_llm and fallback.config.llm_hears else None
+    return fallback if fallback.config.sounds or (same_llm and fallback.config.llm_hears) else None
 
 
 def audio_tokens(model: SteerMoE, clips: Sequence[tuple[Turn, Sequence[Segment]]]) -> list[Tensor]:
@@ -64,22 +68,33 @@ def audio_tokens(model: SteerMoE, clips: Sequence[tuple[Turn, Sequence[Segment]]
     return in_batches(model, work, [replace(turn, id=str(index)) for index, (turn, _) in enumerate(clips)])
 
 
+def name_sound(model: SteerMoE, clip: Turn) -> str:
+    with model.lock:
+        return model.sounds.name(sound_features(model.encoder.stock_layers(clip.samples)))
+
+
 @torch.inference_mode()
 def hear(model: SteerMoE, found: Sequence[Recognised], as_text: bool) -> list[Heard | SteerMoEError]:
     """`as_text` is for another LLM than the model's own."""
     wanted = [i for i, own in enumerate(found) if own.clip and not (as_text and own.has_speech)]
     listeners = {index: own for index in wanted if (own := listener(model, found[index].segments))}
-    clips = [(clip, found[index].segments) for index in listeners if (clip := found[index].clip)]
-    audio = dict(zip(listeners, map_grouped(audio_tokens, clips, list(listeners.values())), strict=True))
+    named = {index for index, own in listeners.items() if own.config.sounds and not found[index].has_speech}
+    hearers = {index: own for index, own in listeners.items() if index not in named}
+    clips = [(clip, found[index].segments) for index in hearers if (clip := found[index].clip)]
+    audio = dict(zip(hearers, map_grouped(audio_tokens, clips, list(hearers.values())), strict=True))
 
     def heard(index: int, own: Recognised) -> Heard | SteerMoEError:
+        if own.clip and index in named:
+            return Heard(own.segments, sound=name_sound(listeners[index], own.clip))
         if index not in audio:  # without words either, the LLM would make something up
             return Heard(own.segments) if own.has_speech else no_speech(own.name)
         if not as_text:
-            return Heard(own.segments, audio[index])
+            return Heard(
+                own.segments, audio[index], taught="answer" in hearers[index].config.skills or not own.has_speech
+            )
         with model.lock:
             (name,) = model.llm.write([model.llm.chat.prompt(SOUND, audio[index])], [SOUND_TOKENS])
-        return Heard(own.segments, sound=name.text)
+        return Heard(own.segments, sound=name.text or UNKNOWN)
 
     return [*map(heard, range(len(found)), found)]
 

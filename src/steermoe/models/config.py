@@ -122,6 +122,7 @@ class ModelConfig(Settings):
     context: Sides = "none"  # the default
     rescorer: Rescorer = Rescorer()
     languages: tuple[str, ...] = ()  # that its language identifier was fitted on
+    sounds: tuple[str, ...] = later_key(())  # that its sound classifier names
     # Given where the steering has moved on since the projection was trained. Audio tokens then come
     # from a kept copy of the earlier steering, with the tail that it had.
     kept_tail: float | None = Field(default=None, ge=0)

@@ -28,6 +28,7 @@ from steermoe.models.llm.prompts import Prompt
 from steermoe.models.llm.subwords import SubWords
 from steermoe.models.lora import LoRA
 from steermoe.models.projector import Projector
+from steermoe.models.sound_id import SoundClassifier
 from steermoe.models.steered import SteeredEncoder
 from steermoe.runtime.placement import Placement
 
@@ -81,6 +82,7 @@ class SteerMoE:
             self.decoder.languages if self._decoder and self._decoder.scores_languages else (*config.languages, OTHER)
         )
         self.identifier = LanguageIdentifier(classes, len(config.languages), base.width).to(placement.device)
+        self.sounds = SoundClassifier(config.sounds, len(base.blocks), base.width).to(placement.device)
 
     @property
     def has_decoder(self) -> bool:

@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
+from torch import Tensor
 
 from steermoe.audio.reading import SAMPLE_RATE, Waveform
 from steermoe.models.aligner import Aligner, LanguageSteering
@@ -53,6 +54,18 @@ class SteeredEncoder:
         """The encoder as it was published, unsteered and with its own padding: the teacher."""
         with self.aligner.lora.switched_off() if self.aligner.lora else nullcontext():
             return self._run(clips, self.base.stock_tail, self.layers, None)
+
+    def stock_layers(self, clip: Waveform) -> list[Tensor]:
+        """(frames, width) after each layer: unsteered, and at the clip's true length."""
+        outputs = []
+
+        def note(_: int, hidden: Tensor) -> Tensor:
+            outputs.append(hidden[0])
+            return hidden
+
+        with self.aligner.lora.switched_off() if self.aligner.lora else nullcontext():
+            self.base.run(self.base.embed([clip], 0.0), self.layers, note)
+        return outputs
 
     def encode_kept(self, clips: Sequence[Waveform], tail: float) -> Encoded:
         """With the steering that the projection was trained with, and the `tail` that it had."""

@@ -3,8 +3,7 @@
 #   steermoe train decoding --train librispeech.jsonl \
 #       'data.dev=[dutch.jsonl, czech.jsonl, interviews.jsonl, lookalikes/dev.jsonl]'
 data:
-  holdout: 0.005
-  decode_up_to: 1000
+  holdout: 0.4
 stages:
   none: {losses: {head: 1}, steps: 0}
 run:

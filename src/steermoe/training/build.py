@@ -10,7 +10,15 @@ from steermoe.models.config import Architecture, ModelConfig, Rescorer, Skill, W
 from steermoe.models.hub import pinned
 from steermoe.models.model import SteerMoE
 from steermoe.runtime.placement import Placement
-from steermoe.store import find_model, load_identifier, load_model, load_tensors, read_tensors, stock_config
+from steermoe.store import (
+    find_model,
+    load_identifier,
+    load_model,
+    load_sounds,
+    load_tensors,
+    read_tensors,
+    stock_config,
+)
 from steermoe.training.checkpoint import Tensors
 from steermoe.training.recipe import Recipe
 
@@ -46,6 +54,7 @@ def build_model(recipe: Recipe, placement: Placement) -> SteerMoE:
             tensors |= _part(theirs, "kept") or _part(theirs, "steering", renamed="kept")
         load_tensors(model.aligner, tensors, weights)
         load_identifier(model, weights)
+        load_sounds(model, weights)
     if recipe.run.checkpointing:
         model.recompute_activations(llm=recipe.through_llm or bool(shape.attention or shape.llm_lora))
     return model
@@ -125,7 +134,15 @@ def _inherited(recipe: Recipe, shape: Architecture) -> ModelConfig:
     rescorer = Rescorer(text=text, audio=audio, margin=config.rescorer.margin)
     languages = () if differing & {"tail", "window"} else config.languages
     tail = theirs.tail if config.kept_tail is None else config.kept_tail
-    return ModelConfig(architecture=shape, skills=tuple(skills), rescorer=rescorer, languages=languages, kept_tail=tail)
+    return ModelConfig(
+        architecture=shape,
+        skills=tuple(skills),
+        rescorer=rescorer,
+        languages=languages,
+        sounds=config.sounds,
+        kept_tail=tail,
+        error_rates={} if differing or recipe.active_stages else config.error_rates,
+    )
 
 
 def _trained(recipe: Recipe, inherited: ModelConfig) -> ModelConfig:
@@ -150,7 +167,10 @@ def _trained(recipe: Recipe, inherited: ModelConfig) -> ModelConfig:
         context="both",
         rescorer=inherited.rescorer,
         languages=languages,
+        # Audio tokens that are trained for questions take the classifier's place.
+        sounds=() if any("answer" in own.losses.skills for own in recipe.active_stages.values()) else inherited.sounds,
         kept_tail=inherited.kept_tail if keeps else None,
+        error_rates=inherited.error_rates,
     )
     if recipe.decode and recipe.decode not in config.modes:
         raise SteerMoEError(f"decode: these stages do not train the model for {recipe.decode}")

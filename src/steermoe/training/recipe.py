@@ -195,6 +195,7 @@ class Recipe(Settings):
     stages: dict[str, Stage] = Field(min_length=1)
     centre_router: bool = True  # see training/centring.py; the paper does not
     language_probe: int = Field(default=0, ge=0)  # clips of each language to fit it on; see training/languages.py
+    sound_probe: int = later_key(0, ge=0)  # times that each sound is heard, to fit it on; see training/sounds.py
     fit_keywords: bool = later_key(False)  # their weight too, which takes another search of the validation clips
     fallback_recipe: str | None = later_key(None)  # used instead, if most rows are in languages that the encoder lacks
     decode: Decode | None = later_key(None)  # the model's default; without it, validation chooses

@@ -39,6 +39,7 @@ from steermoe.training.phrases import cut_phrases
 from steermoe.training.recipe import Recipe
 from steermoe.training.recipe_files import read_recipe
 from steermoe.training.resuming import read_as_trained
+from steermoe.training.sounds import fit_sounds
 from steermoe.training.tracking import check_trackers, tracking
 
 MARK = ".steermoe-run"  # tells a run's folder, whose files may be replaced, from a user's own
@@ -116,6 +117,8 @@ def train(
 
         if settings.language_probe and "draft" in model.config.skills:
             fit_languages(model, [*clips, *foreign], [*held, *dev], settings)
+        if settings.sound_probe:
+            fit_sounds(model, clips, settings)
         texts = _fit_decoding(model, settings, clips, held, dev)
         scores = {part: score_texts(spoken, found, texts.get("draft")) for part, found in texts.items()}
         asked = [replace(row, text=None) for row in rows if row.answer and "answer" in model.config.skills]
@@ -234,7 +237,7 @@ def _check_targets(recipe: Recipe, clips: Sequence[Clip]) -> None:
 def _fingerprint(model: SteerMoE, recipe: Recipe, clips: Sequence[Clip], held: Sequence[Clip]) -> bytes:
     """Of all that decides the weights. Files may move between a stop and a resume."""
     apart: dict[str, Any] = dict.fromkeys(
-        ["run", "model", "start", "language_probe", "fit_keywords", "fallback_recipe", "decode"], True
+        ["run", "model", "start", "language_probe", "sound_probe", "fit_keywords", "fallback_recipe", "decode"], True
     )
     settings = recipe.model_dump_json(exclude=apart | {"data": {"train", "valid", "dev"}})
     digest = hashlib.sha256((settings + model.config.architecture.model_dump_json()).encode())

@@ -3,8 +3,8 @@
     python benchmarks/keywords.py librispeech/test.jsonl /usr/share/dict/words [MODEL]
 
 The keywords are the references' words that the dictionary lacks in lower case: most are names. Every clip that
-has one is given the whole list and twenty invented names, so most of its keywords are not said in it. Then every twelfth
-clip is timed without keywords, and with a thousand words of the dictionary that are in no reference.
+has one is given the whole list and twenty invented names, so most of its keywords are not said in it. Then every
+twelfth clip is timed without keywords, and with a thousand words of the dictionary that are in no reference.
 """
 
 import random

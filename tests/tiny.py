@@ -288,7 +288,9 @@ class Killed(BaseException):
 def note_calls(monkeypatch, owner, name):
     """The list to which the arguments of each call are added."""
     original, calls = getattr(owner, name), []
-    monkeypatch.setattr(owner, name, lambda *arguments: calls.append(arguments) or original(*arguments))
+    monkeypatch.setattr(
+        owner, name, lambda *arguments, **named: calls.append(arguments) or original(*arguments, **named)
+    )
     return calls
 
 

@@ -97,6 +97,15 @@ def test_answers_that_are_asked_for_together_share_a_batch_and_are_what_they_are
     assert [*map(text_of, replies)] == alone and len(calls) == 1
 
 
+def test_a_second_question_does_not_read_the_transcript_again_and_gets_the_same_answer(core, whisper, llm):
+    transcript, fresh = Transcript("a", tuple(MEETING.segments[:9])), Model(build(whisper, llm))
+    Model(core).ask("Who?", transcript, max_tokens=9)
+    read = []
+    with core.llm.layers[0].register_forward_pre_hook(lambda _, inputs: read.append(inputs[0].shape[1])):
+        answer = Model(core).ask("And when?", transcript, max_tokens=9)
+    assert answer == fresh.ask("And when?", transcript, max_tokens=9) and sum(read) < 2 * len(TEXTS[0])
+
+
 @pytest.mark.parametrize(("question", "message"), [(" ", "is empty"), ("word " * 5000, "shorten it to")])
 def test_bad_questions_are_refused(core, question, message):
     with pytest.raises(SteerMoEError, match=message):

@@ -112,7 +112,7 @@ class LocalWriter:
         sampling = Sampling(settings.temperature, random, settings.top_p)
         budgets = [min(row.settings.max_tokens, self.llm.max_tokens - len(row.prompt)) for row in rows]
         try:
-            steps = self.llm.writing([row.prompt for row in rows], budgets, 1, False, sampling)
+            steps = self.llm.writing([row.prompt for row in rows], budgets, 1, False, sampling, remember=True)
             for written, searches in enumerate(steps, 1):
                 for row, search in zip(rows, searches, strict=True):
                     if not row.done:

@@ -16,13 +16,12 @@ from torch.nn.utils.rnn import pad_sequence
 
 from steermoe.models.encoders.base import length_mask
 from steermoe.models.llm.cross_attention import CrossAttention
+from steermoe.models.llm.prefixes import Cache, LastPrefix
 from steermoe.models.llm.prompts import Chat, Prompt
 from steermoe.models.llm.tree import Tree, tree_mask
 from steermoe.models.lora import LoRA
 from steermoe.models.prefix_tree import Match
 from steermoe.models.search import Beam, Forced, Hypothesis, Rules, Sampling, finish, searching
-
-Cache = Any  # transformers' own, which is imported only once there is an LLM
 
 
 def _unstrided(_: nn.Module, hidden: tuple[Tensor]) -> Tensor:
@@ -42,6 +41,7 @@ class LLM:
         self.stops = {self.chat.end, *(ends if isinstance(ends, list) else [ends])} - {None}
         self.max_tokens: int = getattr(model.config.get_text_config(), "max_position_embeddings", 2**15)
         self.shares_opening = True  # not where a layer is run again, since it would add to the cache twice
+        self._prefix = LastPrefix()
         model.get_output_embeddings().register_forward_pre_hook(_unstrided)
         # transformers renamed this argument within version 5.
         arguments = inspect.signature(model.forward).parameters
@@ -90,6 +90,17 @@ class LLM:
         cache = copy.deepcopy(self._opening)
         cache.reorder_cache(torch.zeros(len(prompts), dtype=torch.long, device=self.model.device))
         return [replace(prompt, before=[]) for prompt in prompts], cache
+
+    def _skip_known(self, prompts: Sequence[Prompt], remember: bool) -> tuple[list[Tensor], Cache | None]:
+        """Each prompt's inputs from where the state that comes with them ends."""
+
+        def read(cache: Cache | None, inputs: Tensor) -> Cache:
+            return self._forward(cache, inputs_embeds=inputs[None], use_cache=True, logits_to_keep=1)[1]
+
+        if remember and not self.lora and self._opening is not None:
+            return self._prefix.skip(self._inputs(prompts), read)
+        prompts, cache = self._skip_opening(prompts)
+        return self._inputs(prompts), cache
 
     def tokenize(self, text: str) -> list[int]:
         """As it follows other words."""
@@ -178,13 +189,14 @@ class LLM:
         stop_loops: bool,
         sampling: Sampling | None = None,
         biases: Sequence[Match] | None = None,
+        remember: bool = False,
     ) -> Iterator[list[Beam]]:
-        """The searches after each token."""
-        prompts, cache = self._skip_opening(prompts)
+        """The searches after each token. With `remember`, what the last such call read is not read again."""
+        rows, cache = self._skip_known(prompts, remember)
         context = self._context(prompts)
-        inputs = pad_sequence(self._inputs(prompts), batch_first=True, padding_side="left")
-        mask = length_mask([len(prompt) for prompt in prompts], inputs).flip(1).long()
-        mask = F.pad(mask, (0 if cache is None else len(self.chat.opening), 0), value=1)
+        inputs = pad_sequence(rows, batch_first=True, padding_side="left")
+        mask = length_mask([*map(len, rows)], inputs).flip(1).long()
+        mask = F.pad(mask, (0 if cache is None else cache.get_seq_length(), 0), value=1)
 
         def read(count: int, **given: Tensor) -> Tensor:
             nonlocal cache

@@ -4,7 +4,8 @@
     steermoe train benchmarks/recipes/homophones.yaml --train dialogues/train.jsonl --output dialogues/model
     python benchmarks/homophones.py score dialogues
 
-`make dialogues WORDS` also writes `open.jsonl`, about any word of that list, for `recipes/attention.yaml`.
+For `recipes/attention.yaml`, `make dialogues WORDS` writes `open.jsonl`, about any word of that list, and a small
+`dev.jsonl` in the place of `train.jsonl`. `score dialogues MODEL` scores another model than `dialogues/model`.
 
 Both words of a pair are synthesised from one spelling, so no sound tells them apart. The test dialogues have a third
 voice, and frames of words that never stand together in training. Those in `unseen` also have other pairs.
@@ -45,7 +46,7 @@ EARLIER = ["Good morning.", "Are you ready?", "Here is the next one.", "Let us g
 OPENINGS = ["Please write", "Now type", "I said", "She wrote", "We need", "He chose"]
 ENDINGS = ["", " again", " today", " first", " here"]
 REPLIES = ["You mean the {}.", "So the {}.", "Yes, the {}."]
-OPEN_DIALOGUES = 360
+OPEN_DIALOGUES = 300
 
 
 def open_pairs(dictionary: Path, random: np.random.Generator) -> list[tuple[tuple[str, str]]]:
@@ -78,11 +79,12 @@ def make(folder: Path, dictionary: Path | None = None) -> None:
         for name, pairs, own in [("train", PAIRS, trained), ("test", PAIRS, held), ("unseen", UNSEEN, held)]
     }
     if dictionary:
+        sets["dev"] = [dialogue for dialogue in sets.pop("train") if dialogue[1] % 6 == 1]
         sets["open"] = [(pair, 1, trained[i % len(trained)]) for i, pair in enumerate(open_pairs(dictionary, random))]
     for name, dialogues in sets.items():
         rows: list[Row] = []
         for pair, index, (opening, ending) in dialogues:
-            voice = int(index % 3 == 0) if name in ("train", "open") else 2
+            voice = int(index % 3 == 0) if name in ("train", "dev", "open") else 2
             for word, phrase in pair:
                 earlier, reply = random.choice(EARLIER), random.choice(REPLIES).format(phrase)
                 spoken = f"{opening} {pair[0][0]}{ending}."

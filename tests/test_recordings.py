@@ -119,6 +119,12 @@ def test_a_keyword_is_spelt_as_given(model, name, spelling):
     assert spelling in model.transcribe(SAMPLES / "meeting.opus", keywords=["Zorblax", spelling]).text
 
 
+def test_a_keyword_holds_in_a_question_and_with_speakers(model):
+    audio, keywords = SAMPLES / "meeting.opus", ["Marria"]
+    assert "Marria" in model.ask("Who is flying back?", audio, keywords=keywords, max_tokens=16)
+    assert "Marria" in model.transcribe(audio, keywords=keywords, speakers=True).text
+
+
 def test_a_name_does_not_replace_the_everyday_word_that_it_sounds_like(quick):
     found = quick.transcribe(SAMPLES / "meeting.opus", keywords=["Knight", "Bean", "Backe", "Morningg"])
     assert found.text == quick.transcribe(SAMPLES / "meeting.opus").text

@@ -1,7 +1,7 @@
 # Cross-attention for `default`, with negatives and keywords:
 #
 #   steermoe train benchmarks/recipes/attention.yaml --train dialogues/open.jsonl --train dutch.jsonl \
-#       --train czech.jsonl 'data.dev=[homophones.jsonl]'
+#       --train czech.jsonl 'data.dev=[dialogues/dev.jsonl]'
 extends: context-only
 data:
   holdout: 0.03

@@ -5,7 +5,7 @@ from tiny import build, first_passes, sound
 
 from steermoe.decoding.nbest import NBest
 from steermoe.decoding.neighbours import InContext
-from steermoe.decoding.rescoring import contenders, llm_scores, second_pass
+from steermoe.decoding.rescoring import contenders, impartial, llm_scores, second_pass
 from steermoe.decoding.turns import Turn
 from steermoe.models.config import Weights
 from steermoe.models.llm.context import Context, Neighbour
@@ -103,3 +103,13 @@ def test_leaving_out_the_shared_beginning_keeps_the_differences(core):
     scores, lengths = zip(*found, strict=True)
     assert [score - scores[0] for score in scores] == pytest.approx([score - whole[0] for score in whole], abs=1e-3)
     assert lengths == (2, 2, 6)
+
+
+@pytest.mark.parametrize(
+    ("best", "rival", "is_read"),
+    [("hypotension", "hypertension", False), ("Brendan", "Brandon", False), ("Catherine", "Kathryn", True)],
+)
+def test_a_neighbour_may_speak_for_a_homophone_and_not_for_a_lookalike(best, rival, is_read):
+    partial, other = Neighbour(f"It is about {rival}."), Neighbour(f"Is it about {best}?")
+    nbest = NBest.of([Hypothesis(f"Think about {word}.", -1.0, 5) for word in (best, rival)])
+    assert impartial(Context((other,), (partial,)), nbest).turns == (other, *[partial] * is_read)

@@ -11,8 +11,6 @@ from functools import lru_cache
 from typing import Protocol
 
 import regex
-from anyascii import anyascii
-from jellyfish import metaphone
 from rapidfuzz.distance import Indel
 from rapidfuzz.process import cdist
 
@@ -22,6 +20,7 @@ from steermoe.models.llm.context import Context, Neighbour
 from steermoe.models.prefix_tree import Match, prefix_tree
 from steermoe.models.search import Hypothesis
 from steermoe.text.normalize import is_character, written_words
+from steermoe.text.phonetics import homophone_key, homophone_keys, pronunciation, runs, sound
 
 MOST_PHRASES = 8  # of each kind, that one turn is searched for
 LEAST_LIKENESS = 0.55  # of a keyword to some words of the first pass, in letters and Metaphone code, from 0 to 1
@@ -61,14 +60,14 @@ class Phrases:
         That is a proper noun with the same pronunciation; and capitals or signs that the vocabulary lacks, unless it
         lacks the letters too, or makes the keyword an everyday word of one token.
         """
-        given = {_pronunciation(word): word for word in self.keywords if word.isalpha() and word.istitle()}
+        given = {pronunciation(word): word for word in self.keywords if word.isalpha() and word.istitle()}
         text = PROPER_NOUN.sub(
-            lambda noun: noun[0] if noun[0] in self.keywords else given.get(_pronunciation(noun[0]), noun[0]),
+            lambda noun: noun[0] if noun[0] in self.keywords else given.get(pronunciation(noun[0]), noun[0]),
             hypothesis.text,
         )
         for keyword in self.keywords:
             spelt = vocabulary.spell(tokens := vocabulary.tokenize(keyword))
-            if len(tokens) > 1 and _sound(spelt)[0] == _sound(keyword)[0] != "" and keyword not in text:
+            if len(tokens) > 1 and sound(spelt)[0] == sound(keyword)[0] != "" and keyword not in text:
                 text = keyword.join(_occurrences(spelt).split(text))
         return replace(hypothesis, text=text)
 
@@ -103,30 +102,11 @@ def _occurrences(phrase: str) -> regex.Pattern[str]:
     return regex.compile(f"{start}(?:{regex.escape(phrase)}|{regex.escape(_capitalised(phrase))}){end}")
 
 
-@lru_cache(2**14)
-def _sound(text: str) -> tuple[str, str]:
-    """Its Latin letters, so that Chinese homophones meet, and its Metaphone code, so that Kathryn meets Catherine."""
-    letters = regex.sub(r"[^a-z0-9]", "", anyascii(text).lower())
-    return letters, metaphone(letters)
-
-
-def _pronunciation(word: str) -> tuple[str, str]:
-    """Its Metaphone code, with the vowels and the voiced stops, which that code does not tell apart."""
-    letters, code = _sound(word)
-    return code, regex.sub("[^aeioudg]", "", letters.replace("y", "i"))
-
-
-def _runs(text: str, most: int) -> list[str]:
-    """Every run of up to `most` words."""
-    words = [word[0] for word in written_words(text)]
-    return [" ".join(words[start : start + count]) for start in range(len(words)) for count in range(1, most + 1)]
-
-
 def likely_keywords(text: str, keywords: Sequence[str]) -> tuple[str, ...]:
     """Those that are most like some words of `text`."""
-    if not keywords or not (runs := _runs(text, 1 + max(len(written_words(keyword)) for keyword in keywords))):
+    if not keywords or not (heard := runs(text, 1 + max(len(written_words(keyword)) for keyword in keywords))):
         return ()
-    sounds = (["".join(_sound(phrase)) for phrase in side] for side in (keywords, runs))
+    sounds = (["".join(sound(phrase)) for phrase in side] for side in (keywords, heard))
     likeness = cdist(*sounds, scorer=Indel.normalized_similarity, score_cutoff=LEAST_LIKENESS).max(1)
     return tuple(keywords[i] for i in (-likeness).argsort(kind="stable")[:MOST_PHRASES] if likeness[i])
 
@@ -149,13 +129,13 @@ def likely_names(nbest: NBest, context: Context) -> tuple[str, ...]:
     theirs. Among equals, one that was given as text or came earlier wins.
     """
     text = nbest.best.text
-    sounds = {_sound(run)[1] for run in _runs(text, 2)} - {""}
+    sounds = homophone_keys(text)
     settled = [*context.earlier, *(_names_of(turn) for turn in context.turns if turn in context.past or not turn.id)]
     later = [_names_of(turn) for turn in context.future if turn.id]
     own = heard_names(nbest)
     heard: dict[str, float] = defaultdict(float)
     for name, chance in (item for names in [*settled, own, *later] for item in names.items()):
-        if _sound(name)[1] in sounds:
+        if homophone_key(name) in sounds:
             heard[name] += chance
 
     def support(name: str) -> tuple[float, bool]:
@@ -163,7 +143,9 @@ def likely_names(nbest: NBest, context: Context) -> tuple[str, ...]:
 
     lacking = [name for name in heard if not _occurrences(name.lower()).search(text.lower())]
     ahead = [
-        n for n in lacking if all(support(n) > support(rival) for rival in own if _sound(rival)[1] == _sound(n)[1])
+        n
+        for n in lacking
+        if all(support(n) > support(rival) for rival in own if homophone_key(rival) == homophone_key(n))
     ]
     return tuple(sorted(ahead, key=support, reverse=True)[:MOST_PHRASES])
 

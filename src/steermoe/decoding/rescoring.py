@@ -14,15 +14,17 @@ from steermoe.decoding.neighbours import InContext
 from steermoe.models.config import Evidence, Weights
 from steermoe.models.encoders.base import Encoded
 from steermoe.models.llm.causal import LLM
-from steermoe.models.llm.context import Context
+from steermoe.models.llm.context import Context, Neighbour
 from steermoe.models.llm.prompts import Prompt
 from steermoe.models.model import SteerMoE
 from steermoe.models.search import Hypothesis
 from steermoe.options import DecodeOptions
 from steermoe.runtime.batching import map_batched, map_grouped
 from steermoe.text.normalize import tokens
+from steermoe.text.phonetics import homophone_key, homophone_keys
 
 BATCH_TOKENS = 768
+SHORTEST_COPIED = 4  # letters; a shorter word is too common for a neighbour to make it much likelier
 
 TurnInContext = InContext[FirstPass]
 
@@ -86,26 +88,42 @@ def _wording(text: str) -> tuple[tuple[str, bool], ...]:
     return tuple((word, len([*run]) > 1) for word, run in groupby(tokens(text, None)))
 
 
+def impartial(context: Context, nbest: NBest) -> Context:
+    """Without the neighbours that hold a rival's word, unless the best hypothesis has a homophone of it.
+
+    An LLM favours a word that it has just read by ten nats or so, which would overrule the ear.
+    """
+    best, *rivals = (found.text for found in nbest.hypotheses)
+    sounds, words = homophone_keys(best), {word for text in rivals for word in tokens(text, None)}
+    disputed = {word for word in words if len(word) >= SHORTEST_COPIED and homophone_key(word) not in sounds}
+
+    def side(turns: tuple[Neighbour, ...]) -> tuple[Neighbour, ...]:
+        return tuple(turn for turn in turns if disputed.isdisjoint(tokens(turn.text, None)))
+
+    return replace(context, past=side(context.past), future=side(context.future))
+
+
 def _with_llm_features(
     model: SteerMoE, turns: list[TurnInContext], lists: list[NBest], evidence: Evidence
 ) -> list[NBest]:
     """A turn with one hypothesis skips the LLM."""
 
     def prompt(index: int, audio: Tensor | None) -> Prompt:
-        first, context, texts = turns[index].item, turns[index].context, [h.text for h in lists[index].hypotheses]
+        first, context, texts = turns[index].item, contexts[index], [h.text for h in lists[index].hypotheses]
         proposed = tuple(word for word in context.keywords if any(word in text for text in texts))
         # Even without audio it answers an instruction: an instruct model may judge bare text badly.
         return model.transcription_prompt(audio, replace(context, keywords=proposed), first.language)
 
     if not (asked := [index for index, nbest in enumerate(lists) if len(nbest.candidates) > 1]):
         return lists
+    contexts = {index: impartial(turns[index].context, lists[index]) for index in asked}
     texts = [[found.text for found in lists[index].hypotheses] for index in asked]
     passes, drafts = [turns[index].item for index in asked], [own[0] for own in texts]
     audio = audio_of(model, passes, drafts) if evidence == "audio" else repeat(None)
     scores = llm_scores(model.fast_llm, [*map(prompt, asked, audio)], texts, BATCH_TOKENS * model.placement.batch_scale)
     scored = list(lists)
     for index, own in zip(asked, scores, strict=True):
-        informed = bool(turns[index].context.turns)
+        informed = bool(contexts[index].turns)
         features = ({"llm": logprob, "context": logprob * informed, "length": length} for logprob, length in own)
         scored[index] = NBest([*map(Candidate.with_features, lists[index].candidates, features)])
     return scored

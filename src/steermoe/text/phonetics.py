@@ -27,7 +27,7 @@ def pronunciation(word: str) -> tuple[str, str]:
 
 @lru_cache(2**14)
 def homophone_key(text: str) -> tuple[str, str, str]:
-    """Its Metaphone code, its first vowel, and a last one unless that is e. Spellings of one name differ in the rest."""
+    """Its Metaphone code, its first vowel, and a last one unless that is e. Homophones differ in the rest."""
     letters = regex.sub(r"(?:ie|ey|ee)$|\By", "i", regex.sub(r"(?<=[aeiou])h$", "", sound(text)[0]))
     return metaphone(letters), regex.sub("[^aeiou]", "", letters)[:1], regex.sub("[^aiou]", "", letters[-1:])
 

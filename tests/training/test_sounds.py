@@ -36,7 +36,7 @@ def test_a_clip_without_speech_is_named_in_text_or_called_unknown(fit, folder, m
     assert [(own.sound, own.audio) for own in heard] == [(name, None) for name in MAKERS]
     calls = note_calls(monkeypatch, model.core.llm, "writing")
     Conversation(model.writer, heard[:1]).ask("Which?", 1)
-    assert '"hum".\nWhich?' in model.core.llm.chat.tokenizer.decode(calls[0][0][0].before)
+    assert '"hum". Which?' in model.core.llm.chat.tokenizer.decode(calls[0][0][0].before)
 
 
 def test_the_classifier_lasts_until_audio_tokens_are_trained_for_questions(fit, train):

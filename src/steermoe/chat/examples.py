@@ -34,6 +34,7 @@ ON_SPEECH = _exchanges(
         ("Thank you very much.", "Put this into Spanish.", "Muchas gracias."),
         ("Please close the window.", "Is the speaker young or old?", CANNOT_TELL),
         ("The Leeds train leaves at ten.", "What is this about?", "It is about the Leeds train, which leaves at ten."),
+        ("We are out of milk.", "What is in this recording?", "Someone says that they are out of milk."),
         ("I never went back to Dover, said Tom.", "Where did he not go?", "He did not go back to Dover."),
     ],
 )

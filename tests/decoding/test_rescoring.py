@@ -113,3 +113,9 @@ def test_a_neighbour_may_speak_for_a_homophone_and_not_for_a_lookalike(best, riv
     partial, other = Neighbour(f"It is about {rival}."), Neighbour(f"Is it about {best}?")
     nbest = NBest.of([Hypothesis(f"Think about {word}.", -1.0, 5) for word in (best, rival)])
     assert impartial(Context((other,), (partial,)), nbest).turns == (other, *[partial] * is_read)
+
+
+def test_a_name_of_the_conversation_is_a_contender_beyond_the_margin():
+    best, named, other = NBest.of([Hypothesis(text, -3.0 * i, 5) for i, text in enumerate("abc")]).candidates
+    named = named.with_features({"names": 2})
+    assert contenders(NBest([best, named, other]), Weights(), 1).candidates == [best, named]

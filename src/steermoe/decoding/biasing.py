@@ -49,10 +49,9 @@ class Phrases:
         return bool(self.keywords or self.names)
 
     def tree(self, vocabulary: Vocabulary, weights: Weights) -> Match:
-        kinds = (self.keywords, weights.keywords), (self.names, weights.names)
-        return prefix_tree(
-            (tokens, bonus) for phrases, bonus in kinds for phrase in phrases for tokens in _ways(vocabulary, phrase)
-        )
+        """Names too get the keywords' bonus: this search only has to find them."""
+        phrases = (*self.keywords, *self.names)
+        return prefix_tree((tokens, weights.keywords) for phrase in phrases for tokens in _ways(vocabulary, phrase))
 
     def respelt(self, vocabulary: Vocabulary, hypothesis: Hypothesis) -> Hypothesis:
         """With each keyword as the user gave it, where the difference is one that no audio can settle.
@@ -151,8 +150,8 @@ def likely_names(nbest: NBest, context: Context) -> tuple[str, ...]:
 
 
 def phrases_for(nbest: NBest, context: Context, weights: Weights) -> Phrases:
-    """For a turn whose first pass gave `nbest`."""
+    """For a turn whose first pass gave `nbest`. Names are of no use unless they or the context have a weight."""
     if nbest.best.runaway:
         return Phrases()
-    names = likely_names(nbest, context) if weights.names > 0 else ()
+    names = likely_names(nbest, context) if weights.names > 0 or weights.context > 0 else ()
     return Phrases(likely_keywords(nbest.best.text, context.keywords), names)

@@ -19,6 +19,10 @@ class Candidate:
     def with_features(self, features: Mapping[str, float]) -> "Candidate":
         return Candidate(self.hypothesis, {**self.features, **features})
 
+    @property
+    def names(self) -> float:
+        return self.features.get("names", 0.0)
+
     def total(self, weights: Weights) -> float:
         return self.features[FIRST_PASS] + sum(weight * self.features.get(name, 0.0) for name, weight in weights)
 

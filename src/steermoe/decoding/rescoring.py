@@ -45,8 +45,9 @@ def second_pass(
 
 def _rescore(model: SteerMoE, turns: list[TurnInContext], options: DecodeOptions, evidence: Evidence) -> list[NBest]:
     weights: Weights = getattr(model.config.rescorer, evidence)
+    weights = weights.without_llm() if options.decode == "draft" else weights
     lists = [nbest.ranked(weights) for nbest in _biased(model, turns, weights, options.beam)]
-    if options.decode == "draft" or not weights.needs_llm:
+    if not weights.needs_llm:
         return lists
     margin = model.config.rescorer.margin
     lists = [contenders(nbest, weights, margin) for nbest in lists]
@@ -73,10 +74,13 @@ def _biased(model: SteerMoE, turns: list[TurnInContext], weights: Weights, beam:
 
 
 def contenders(nbest: NBest, weights: Weights, margin: float) -> NBest:
-    """The hypotheses that the LLM is asked about: within `margin` nats of the best, and different in their words."""
+    """The hypotheses that the LLM is asked about: within `margin` nats of the best, and different in their words.
+
+    One with more of the conversation's names may be further behind, since the ear has no say among their spellings.
+    """
     best, *others = nbest.candidates
     close = [c for c in others if c.hypothesis.text and not c.hypothesis.runaway]
-    close = [c for c in close if best.total(weights) - c.total(weights) <= margin]
+    close = [c for c in close if best.total(weights) - c.total(weights) <= margin or c.names > best.names]
     distinct: dict[object, Candidate] = {}
     for candidate in [best, *close]:
         distinct.setdefault(_wording(candidate.hypothesis.text), candidate)
@@ -155,7 +159,7 @@ def _cascade(model: SteerMoE, turns: list[TurnInContext], beam: int) -> list[NBe
     The beam and the neighbours have shaped that draft. The LLM has little left to choose, so it writes greedily, and it
     reads the neighbours only if it was trained to. If it writes what the audio does not bear out, the draft stands.
     """
-    weights = model.config.rescorer.text
+    weights = model.config.rescorer.text.without_llm()
     lists = [nbest.ranked(weights) for nbest in _biased(model, turns, weights, beam)]
     said = [index for index, nbest in enumerate(lists) if nbest.best.text]
     audio = audio_of(model, [turns[i].item for i in said], [lists[i].best.text for i in said])

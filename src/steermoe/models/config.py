@@ -100,6 +100,9 @@ class Weights(Settings):
     def needs_llm(self) -> bool:
         return bool(self.llm or self.context)
 
+    def without_llm(self) -> Self:
+        return self.model_copy(update={"llm": 0.0, "context": 0.0, "length": 0.0})
+
 
 class Rescorer(Settings):
     """The weights for each kind of evidence that the LLM may get, and the kind that `joint` uses."""

@@ -53,7 +53,7 @@ def fit_weights(lists: Sequence[Scored], start: Weights, names: Sequence[str]) -
 
 def fit_margin(lists: Sequence[Scored], weights: Weights, start: float) -> float:
     """How far behind the best a hypothesis may be before the LLM has scored it, and still be worth its time."""
-    before = weights.model_copy(update={"llm": 0.0, "context": 0.0, "length": 0.0})
+    before = weights.without_llm()
     deficits: list[float] = []
     for nbest, errors in lists:
         early, late = (np.array([c.total(own) for c in nbest.candidates]) for own in (before, weights))

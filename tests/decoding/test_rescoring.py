@@ -107,7 +107,13 @@ def test_leaving_out_the_shared_beginning_keeps_the_differences(core):
 
 @pytest.mark.parametrize(
     ("best", "rival", "is_read"),
-    [("hypotension", "hypertension", False), ("Brendan", "Brandon", False), ("Catherine", "Kathryn", True)],
+    [
+        ("hypotension", "hypertension", False),
+        ("Brendan", "Brandon", False),
+        ("intranet", "internet", False),
+        ("meat", "meet", True),
+        ("Catherine", "Kathryn", True),
+    ],
 )
 def test_a_neighbour_may_speak_for_a_homophone_and_not_for_a_lookalike(best, rival, is_read):
     partial, other = Neighbour(f"It is about {rival}."), Neighbour(f"Is it about {best}?")

@@ -20,7 +20,7 @@ from steermoe.models.llm.context import Context, Neighbour
 from steermoe.models.prefix_tree import Match, prefix_tree
 from steermoe.models.search import Hypothesis
 from steermoe.text.normalize import is_character, written_words
-from steermoe.text.phonetics import homophone_key, homophone_keys, pronunciation, runs, sound
+from steermoe.text.phonetics import has_homophone, homophone_keys, pronunciation, runs, sound
 
 MOST_PHRASES = 8  # of each kind, that one turn is searched for
 LEAST_LIKENESS = 0.55  # of a keyword to some words of the first pass, in letters and Metaphone code, from 0 to 1
@@ -134,7 +134,7 @@ def likely_names(nbest: NBest, context: Context) -> tuple[str, ...]:
     own = heard_names(nbest)
     heard: dict[str, float] = defaultdict(float)
     for name, chance in (item for names in [*settled, own, *later] for item in names.items()):
-        if homophone_key(name) in sounds:
+        if has_homophone(name, sounds):
             heard[name] += chance
 
     def support(name: str) -> tuple[float, bool]:
@@ -144,7 +144,7 @@ def likely_names(nbest: NBest, context: Context) -> tuple[str, ...]:
     ahead = [
         n
         for n in lacking
-        if all(support(n) > support(rival) for rival in own if homophone_key(rival) == homophone_key(n))
+        if all(support(n) > support(rival) for rival in own if has_homophone(n, homophone_keys(rival)))
     ]
     return tuple(sorted(ahead, key=support, reverse=True)[:MOST_PHRASES])
 

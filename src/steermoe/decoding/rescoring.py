@@ -21,7 +21,7 @@ from steermoe.models.search import Hypothesis
 from steermoe.options import DecodeOptions
 from steermoe.runtime.batching import map_batched, map_grouped
 from steermoe.text.normalize import tokens
-from steermoe.text.phonetics import homophone_key, homophone_keys
+from steermoe.text.phonetics import has_homophone, homophone_keys, runs
 
 BATCH_TOKENS = 768
 SHORTEST_COPIED = 4  # letters; a shorter word is too common for a neighbour to make it much likelier
@@ -98,8 +98,9 @@ def impartial(context: Context, nbest: NBest) -> Context:
     An LLM favours a word that it has just read by ten nats or so, which would overrule the ear.
     """
     best, *rivals = (found.text for found in nbest.hypotheses)
-    sounds, words = homophone_keys(best), {word for text in rivals for word in tokens(text, None)}
-    disputed = {word for word in words if len(word) >= SHORTEST_COPIED and homophone_key(word) not in sounds}
+    sounds, words = homophone_keys(best), {word for text in rivals for word in runs(text, 1)}
+    unheard = " ".join(word for word in words if not has_homophone(word, sounds))
+    disputed = {word for word in tokens(unheard, None) if len(word) >= SHORTEST_COPIED}
 
     def side(turns: tuple[Neighbour, ...]) -> tuple[Neighbour, ...]:
         return tuple(turn for turn in turns if disputed.isdisjoint(tokens(turn.text, None)))

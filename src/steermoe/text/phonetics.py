@@ -1,5 +1,6 @@
 """How written words sound, roughly, in any script and without a lexicon."""
 
+from collections.abc import Hashable
 from functools import lru_cache
 
 import regex
@@ -26,10 +27,14 @@ def pronunciation(word: str) -> tuple[str, str]:
 
 
 @lru_cache(2**14)
-def homophone_key(text: str) -> tuple[str, str, str]:
-    """Its Metaphone code, its first vowel, and a last one unless that is e. Homophones differ in the rest."""
+def homophone_key(text: str, is_name: bool) -> Hashable:
+    """Its Metaphone code, its first vowel, and a last one unless that is e: the spellings of a name differ in the rest.
+
+    Any other word must also have its vowels in the same places, which tells intranet from internet.
+    """
     letters = regex.sub(r"(?:ie|ey|ee)$|\By", "i", regex.sub(r"(?<=[aeiou])h$", "", sound(text)[0]))
-    return metaphone(letters), regex.sub("[^aeiou]", "", letters)[:1], regex.sub("[^aiou]", "", letters[-1:])
+    key = metaphone(letters), regex.sub("[^aeiou]", "", letters)[:1], regex.sub("[^aiou]", "", letters[-1:])
+    return key if is_name else (*key, *map(len, regex.split("[aeiou]+", letters.removesuffix("e"))[1:]))
 
 
 def runs(text: str, most: int) -> list[str]:
@@ -38,6 +43,11 @@ def runs(text: str, most: int) -> list[str]:
     return [" ".join(words[start : start + count]) for start in range(len(words)) for count in range(1, most + 1)]
 
 
-def homophone_keys(text: str) -> set[tuple[str, str, str]]:
+def homophone_keys(text: str) -> set[Hashable]:
     """Of each word, and of each two in a row, since a recogniser may split a word that it does not know."""
-    return {homophone_key(run) for run in runs(text, 2) if sound(run)[1]}
+    return {homophone_key(run, is_name) for run in runs(text, 2) if sound(run)[1] for is_name in (False, True)}
+
+
+def has_homophone(word: str, keys: set[Hashable]) -> bool:
+    """Among the words with these `homophone_keys`."""
+    return homophone_key(word, word.istitle()) in keys

@@ -59,5 +59,9 @@ ON_SOUNDS = _exchanges(
         (UNKNOWN, "What is making this sound?", UNFAMILIAR),
         ("thunder", "Do you notice thunder?", "yes"),
         ("bird chirp", "What is making this sound?", "bird chirp"),
+        ("engine hum", "Has the recording got an engine in it?", "yes"),
+        ("snow crunch", "Any snow in here?", "yes"),
+        ("frog croak", "Has the recording got a car in it?", "no"),
+        ("hand clap", "Were hands part of it?", "yes"),
     ],
 )

@@ -151,8 +151,15 @@ def test_a_word_that_is_cut_out_tightly_is_not_silence(model):
     assert tokens(model.transcribe(word[loud[0] : loud[-1]], rate=16000, language="en").text, "en") == ["yes"]
 
 
-def test_the_ticks_of_a_clock_are_named_and_not_transcribed(model):
+def test_synthetic_clicks_are_neither_transcribed_nor_named_as_a_known_sound(model):
     time = np.arange(5 * 16000) / 16000
     ticks = 0.3 * np.exp(-150 * (time % 0.5)) * np.random.default_rng(0).normal(size=len(time))
     assert model.transcribe(ticks, rate=16000).text == ""
-    assert model.ask("Any idea where this comes from?", ticks, rate=16000) == "clock tick"
+    assert model.ask("Any idea where this comes from?", ticks, rate=16000) == "unknown"
+
+
+@pytest.mark.parametrize(("level", "name"), [(0, "silence"), (0.1, "tone")])
+def test_silence_and_a_tone_are_called_so_and_are_no_dog(model, level, name):
+    samples = level * np.sin(2 * np.pi * 440 * np.arange(3 * 16000) / 16000)
+    answers = [model.ask(question, samples, rate=16000) for question in ("What do you hear?", "Is there a dog?")]
+    assert answers == [name, "no"]

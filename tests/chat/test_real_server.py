@@ -38,7 +38,8 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def test_its_answer_is_streamed_and_is_that_of_the_same_llm_here(core, address):
+def test_its_answer_is_streamed_and_is_that_of_the_same_llm_here(core, address, monkeypatch):
+    monkeypatch.setattr("steermoe.chat.dialogue.EXAMPLES_SHARE", 1)  # so that both get them, whatever their limits
     pieces = list(Model(core, address).ask_stream("When?", CALL, max_tokens=24))
     assert len(pieces) > 1
     here = Model(core).ask("When?", CALL, max_tokens=24)

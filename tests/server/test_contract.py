@@ -114,7 +114,7 @@ def test_a_temperature_samples_and_a_seed_repeats_it(client):
 
 
 def test_streamed_chinese_and_emoji_come_in_whole_characters(client, core):
-    tokens = iter(core.llm.chat.target(text := "你好 🙂 world"))
+    tokens = iter([0, *core.llm.chat.target(text := "你好 🙂 world")])  # the first pass only reads the prompt
 
     def dictate(layer, given, logits):
         logits[..., next(tokens) if logits.shape[0] == 1 else 0] = 1e4

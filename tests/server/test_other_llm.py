@@ -57,7 +57,7 @@ def test_only_text_and_its_own_key_go_there_and_the_key_is_never_shown(core, moc
         Model(core, url).ask("Who?", sound(0.8), rate=16000)
     ((headers, body),) = seen
     assert headers["Authorization"] == "Bearer secret" and "another's" not in str(headers)
-    assert [type(message["content"]) for message in json.loads(body)["messages"]] == [str]
+    assert {type(message["content"]) for message in json.loads(body)["messages"]} == {str}
 
 
 def test_a_prompt_is_shortened_to_the_servers_context(core, mock):

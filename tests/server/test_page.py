@@ -105,6 +105,10 @@ def test_upload_read_play_ask_and_download_by_keyboard(page, serve, model, tmp_p
     expect(page.get_by_role("button", name="Ask")).to_be_enabled()
     page.keyboard.press("Enter")
     expect(page.locator(".answer").nth(1)).to_contain_text("Maria")
+    page.get_by_label("Ask a question").fill("What is this about?")
+    expect(page.get_by_role("button", name="Ask")).to_be_enabled()
+    page.keyboard.press("Enter")
+    expect(page.locator(".answer").nth(2)).to_contain_text("meeting")
     assert all(url in request or request.startswith("data:") for request in requests)
 
 

@@ -114,6 +114,13 @@ def test_a_question_about_the_sample(model):
     assert "Thursday" in model.ask("Which day was the meeting moved to?", SAMPLES / "meeting.opus", max_tokens=32)
 
 
+def test_a_summary_that_follows_up_holds_nothing_of_the_worked_examples(model):
+    chat = model.chat(SAMPLES / "meeting.opus")
+    chat.ask("Which day was the meeting moved to?", 16)
+    summary = chat.ask("Summarise this.", 48)
+    assert "meeting" in summary and not re.search("Dover|Leeds|milk|bicycle|fence", summary)
+
+
 def test_without_audio_it_is_the_stock_llm(model):
     llm, question = model.core.llm, "Name the largest planet."
     tokenizer = llm.chat.tokenizer

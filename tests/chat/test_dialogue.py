@@ -4,7 +4,7 @@ from tiny import build, note_calls, save_llm, sound
 import steermoe
 from steermoe import Model, Segment, SteerMoEError, Transcript
 from steermoe.chat.dialogue import NOTE, Conversation, Said, compose, reply, text_of
-from steermoe.chat.examples import ON_SPEECH
+from steermoe.chat.examples import ON_SPEECH, about_speech
 from steermoe.chat.excerpts import GAP
 from steermoe.chat.hearing import Heard
 from steermoe.chat.writers import Ending, Piece, Settings
@@ -59,7 +59,7 @@ def test_a_summary_reads_every_turn():
 def test_a_follow_up_has_the_recording_once_and_the_answer_before():
     chat = Conversation(llm := Echo("Ann."), [Heard([Segment(0, 1, "Ann is here.", "en")])])
     assert [chat.ask("Who?"), chat.ask("Where?")] == ["Ann.", "Ann."]
-    assert llm.prompts[1] == [*llm.prompts[0], "Ann.", "Where?"] and "Ann is here." in llm.prompts[0][-1]
+    assert llm.prompts[1] == [*llm.prompts[0][:-1], "Who?", "Ann.", about_speech("Ann is here.", "Where?")]
 
 
 @pytest.mark.parametrize(("taught", "limit", "shown"), [(False, 4000, ON_SPEECH), (True, 4000, []), (False, 600, [])])

@@ -50,6 +50,9 @@ def reply(writer: Writer, dialogue: Sequence[Said], settings: Settings) -> Itera
 def compose(writer: Writer, dialogue: Sequence[Said], limit: int) -> list[Message]:
     """Every recording gives its words, in equal shares of the room. The last also gives its audio tokens."""
     heard = [(index, own) for index, said in enumerate(dialogue) for own in said.heard]
+    if len(heard) == 1 and not heard[0][1].taught and dialogue[-1].role == "user":
+        # It goes with the latest question. Else the LLM mixes it up with the examples, or denies that there is one.
+        heard = [(len(dialogue) - 1, heard[0][1])]
     audio = {index: own.audio for index, own in heard[-1:] if writer.hears}
     messages = [Message(said.role, said.text, audio.get(index)) for index, said in enumerate(dialogue)]
     examples = _examples(writer, heard[-1][1], limit) if heard else []

@@ -36,9 +36,10 @@ def find_model(name: StrPath) -> tuple[ModelConfig, Path | None]:
         if _is_stock(base):
             return stock_config(base), None
         folder = hub_file(base, WEIGHTS).parent
-        if _read_config(folder / CONFIG).languages and _read_format(folder / CONFIG) > LAST_WITH_PROBE:
+        config = _read_config(folder / CONFIG)
+        if config.languages and _read_format(folder / CONFIG) > LAST_WITH_PROBE:
             hub_file(base, LANGUAGES)
-        if _read_config(folder / CONFIG).sounds:
+        if config.sounds:
             hub_file(base, SOUNDS)
     elif not (folder / CONFIG).exists():
         if not (folder / "config.json").exists() and not is_firered(folder):

@@ -5,7 +5,7 @@ upper one is steered by the turn's language. In a model without a `language_laye
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import numpy as np
@@ -52,7 +52,7 @@ class SteeredEncoder:
 
     def encode_stock(self, clips: Sequence[Waveform]) -> Encoded:
         """The encoder as it was published, unsteered and with its own padding: the teacher."""
-        with self.aligner.lora.switched_off() if self.aligner.lora else nullcontext():
+        with self._without_lora():
             return self._run(clips, self.base.stock_tail, self.layers, None)
 
     def stock_layers(self, clip: Waveform) -> list[Tensor]:
@@ -63,7 +63,7 @@ class SteeredEncoder:
             outputs.append(hidden[0])
             return hidden
 
-        with self.aligner.lora.switched_off() if self.aligner.lora else nullcontext():
+        with self._without_lora():
             self.base.run(self.base.embed([clip], 0.0), self.layers, note)
         return outputs
 
@@ -76,6 +76,9 @@ class SteeredEncoder:
         if self.shape.language_layer is None:
             return self._run(clips, self.tail, self.layers, steer)
         return self.base.run(self.lower(clips), self.steered_layers, steer)
+
+    def _without_lora(self) -> AbstractContextManager[None]:
+        return self.aligner.lora.switched_off() if self.aligner.lora else nullcontext()
 
     def _run(self, clips: Sequence[Waveform], tail: float, layers: range, steer: Steer | None) -> Encoded:
         """From the samples through the first `layers`."""

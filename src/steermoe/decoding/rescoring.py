@@ -23,7 +23,7 @@ from steermoe.runtime.batching import map_batched, map_grouped
 from steermoe.text.normalize import tokens
 from steermoe.text.phonetics import has_homophone, homophone_keys, runs
 
-BATCH_TOKENS = 768
+BATCH_TOKENS = 640
 SHORTEST_COPIED = 4  # letters; a shorter word is too common for a neighbour to make it much likelier
 
 TurnInContext = InContext[FirstPass]

@@ -17,6 +17,7 @@ from steermoe.errors import SteerMoEError, first_line, naming
 from steermoe.files import replacing
 from steermoe.models.config import Base
 from steermoe.models.hub import check_unchanged, pinned
+from steermoe.runtime.embedding import StoredEmbedding
 from steermoe.runtime.int8 import Int8Linear, quantize
 from steermoe.runtime.placement import Placement
 from steermoe.runtime.products import PlainProduct, product_kind
@@ -54,8 +55,8 @@ def fill(
         model.to(placement.device)
         return
     wanted = model.state_dict()
-    linear = [name for name, part in model.named_modules() if type(part) is nn.Linear and name.startswith(within)]
-    linear = linear if placement.int8 else []
+    parts = [(name, type(part)) for name, part in model.named_modules() if placement.int8 and name.startswith(within)]
+    linear, tables = ([name for name, kind in parts if kind is own] for own in (nn.Linear, nn.Embedding))
 
     def convert() -> Tensors:
         tensors, converted = _checked(stored, wanted, base), {}
@@ -64,11 +65,15 @@ def fill(
         return converted | {name: own.to(wanted[name].dtype, copy=bool(linear)) for name, own in tensors.items()}
 
     shapes = [(name, tuple(tensor.shape), tensor.dtype) for name, tensor in wanted.items()]
-    read = _cached(base, repr((LAYOUT, pinned(base), linear, shapes)), convert) if linear else convert().pop
+    identity = repr((LAYOUT, pinned(base), linear, shapes)) if linear else None
+    read, path = _cached(base, identity, convert) if identity else (convert().pop, None)
     for name in linear:
         bias = read(f"{name}.bias") if f"{name}.bias" in wanted else None
         model.set_submodule(name, Int8Linear(read(f"{name}.integers"), read(f"{name}.scales"), bias))
     model.load_state_dict({name: read(name) for name in model.state_dict()}, assign=True)
+    if path:
+        for name in tables:
+            model.set_submodule(name, StoredEmbedding(model.get_parameter(f"{name}.weight"), path, f"{name}.weight"))
     model.to(placement.device)
 
 
@@ -87,25 +92,25 @@ def _checked(stored: Callable[[], Tensors], wanted: Tensors, base: Base) -> Tens
     return {name: tensors[name].reshape(own.shape) for name, own in wanted.items()}
 
 
-def _cached(base: Base, identity: str, convert: Callable[[], Tensors]) -> Read:
-    """Where the cache cannot be written, each process converts the weights for itself."""
+def _cached(base: Base, identity: str, convert: Callable[[], Tensors]) -> tuple[Read, Path | None]:
+    """With the file that is read. Where the cache cannot be written, each process converts the weights for itself."""
     key = hashlib.sha256(identity.encode()).hexdigest()[:16]
     path, tensors = Path(constants.HF_ASSETS_CACHE, "steermoe", f"{Path(base.id).name}-{key}.safetensors"), None
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError, SafetensorError):
-            return _opened(path)
+            return _opened(path), path
         with FileLock(path.with_suffix(".lock")):
             with suppress(FileNotFoundError, SafetensorError):  # another process may have written it meanwhile
-                return _opened(path)
+                return _opened(path), path
             log.info("%s: converting its weights to int8", base.id)
             tensors = convert()
             with replacing(path) as partial:
                 save_file(tensors, partial)
-        return _opened(path)
+        return _opened(path), path
     except (OSError, SafetensorError) as error:
         log.warning("%s: its int8 weights cannot be kept (%s); set HF_ASSETS_CACHE", base.id, first_line(error))
-        return (tensors or convert()).pop
+        return (tensors or convert()).pop, None
 
 
 def _opened(path: Path) -> Read:

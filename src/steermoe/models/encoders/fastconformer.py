@@ -17,6 +17,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from steermoe.models.encoders.base import length_mask
 
+STRETCH = 256  # frames of features that a CPU subsamples at once, so that they stay in its cache
+
 
 class EncoderConfig(BaseModel):
     hidden_size: int
@@ -79,7 +81,7 @@ def distances(frames: int, like: Tensor) -> Tensor:
 class Subsampling(nn.Module):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        channels = config.subsampling_conv_channels
+        channels, self.factor = config.subsampling_conv_channels, config.subsampling_factor
         self.layers = nn.ModuleList([nn.Conv2d(1, channels, 3, 2, 1), nn.ReLU(inplace=True)])
         for _ in range(int(math.log2(config.subsampling_factor)) - 1):
             depthwise, pointwise = (
@@ -90,14 +92,20 @@ class Subsampling(nn.Module):
         self.linear = nn.Linear(channels * (config.num_mel_bins // config.subsampling_factor), config.hidden_size)
 
     def forward(self, features: Tensor, lengths: list[int]) -> Tensor:
-        """(clips, frames, bins) -> (clips, fewer frames, width). A CPU takes a clip at a time, for its cache's sake."""
+        """(clips, frames, bins) -> (clips, fewer frames, width)"""
         if features.is_cpu:
-            clips = [
-                own for clip, n in zip(features, lengths, strict=True) for own in self._reduce(clip[None, :n], [n])
-            ]
+            clips = [self._in_stretches(clip[:length]) for clip, length in zip(features, lengths, strict=True)]
         else:
             clips = self._reduce(features, lengths)
         return pad_sequence([*self.linear(torch.cat(clips)).split([*map(len, clips)])], batch_first=True)
+
+    def _in_stretches(self, clip: Tensor) -> Tensor:
+        """The first convolution makes 3 MB of a second. An output frame reads into the one before it, and no further."""
+        parts = []
+        for start in range(0, len(clip), STRETCH):
+            stretch = clip[max(0, start - self.factor) : start + STRETCH]
+            parts.append(self._reduce(stretch[None], [len(stretch)])[0][min(start, 1) :])
+        return torch.cat(parts)
 
     def _reduce(self, features: Tensor, lengths: list[int]) -> list[Tensor]:
         image = features[:, None]

@@ -35,7 +35,7 @@ def mel_filters(bins: int) -> Tensor:
 
 
 class Parakeet(Conformer):
-    cpu_batch = 64.0
+    cpu_batch = 40.0
 
     def __init__(self, base: Base, placement: Placement) -> None:
         with naming(base.id):

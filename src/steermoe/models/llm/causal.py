@@ -22,6 +22,9 @@ from steermoe.models.llm.tree import Tree, tree_mask
 from steermoe.models.lora import LoRA
 from steermoe.models.prefix_tree import Match
 from steermoe.models.search import Beam, Forced, Hypothesis, Rules, Sampling, finish, searching
+from steermoe.runtime.embedding import StoredEmbedding
+
+LOGITS_AT_ONCE = 16  # rows; each is as long as the vocabulary
 
 
 def _unstrided(_: nn.Module, hidden: tuple[Tensor]) -> Tensor:
@@ -118,7 +121,7 @@ class LLM:
     def embeddings(self) -> Tensor:
         """(vocabulary, width), as the layers get them: Gemma's embedding layer scales its weights."""
         layer = self.model.get_input_embeddings()
-        if type(layer) is nn.Embedding:
+        if type(layer) in (nn.Embedding, StoredEmbedding):
             return layer.weight
         with torch.inference_mode(False), torch.no_grad():
             return layer(torch.arange(len(layer.weight), device=self.model.device))
@@ -166,7 +169,8 @@ class LLM:
             forced = self.force(repeated, [[target] for target in targets])
         else:
             forced = self.force(prompts, beams)
-        costs = F.cross_entropy(forced.logits, forced.targets, reduction="none").cpu()
+        parts = zip(forced.logits.split(LOGITS_AT_ONCE), forced.targets.split(LOGITS_AT_ONCE), strict=True)
+        costs = torch.cat([F.cross_entropy(*part, reduction="none") for part in parts]).cpu()
         scores = (-row.sum().item() for row in costs.split([len(target) for target in targets]))
         return [list(islice(scores, len(beam))) for beam in beams]
 

@@ -20,10 +20,11 @@ from steermoe.models.model import SteerMoE
 from steermoe.models.search import Hypothesis
 from steermoe.options import DecodeOptions
 from steermoe.runtime.batching import map_batched, map_grouped
+from steermoe.runtime.threads import map_side_by_side
 from steermoe.text.normalize import tokens
 from steermoe.text.phonetics import has_homophone, homophone_keys, runs
 
-BATCH_TOKENS = 640
+BATCH_TOKENS = 512
 SHORTEST_COPIED = 4  # letters; a shorter word is too common for a neighbour to make it much likelier
 
 TurnInContext = InContext[FirstPass]
@@ -148,9 +149,8 @@ def llm_scores(
         longer = replace(prompt, after=prompt.after + shared, replied=len(shared))
         rows.append((longer, [target[len(shared) :] for target in targets]))
     sizes = [len(prompt) + sum(map(len, targets)) for prompt, targets in rows]
-    scores = map_batched(
-        lambda batch: llm.score([r[0] for r in batch], [r[1] for r in batch]), rows, sizes, batch_tokens
-    )
+    batched = map_side_by_side if llm.scores_side_by_side else map_batched
+    scores = batched(lambda batch: llm.score([r[0] for r in batch], [r[1] for r in batch]), rows, sizes, batch_tokens)
     return [list(zip(own, map(len, targets), strict=True)) for own, (_, targets) in zip(scores, rows, strict=True)]
 
 

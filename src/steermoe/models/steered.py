@@ -15,7 +15,7 @@ from steermoe.audio.reading import SAMPLE_RATE, Waveform
 from steermoe.models.aligner import Aligner, LanguageSteering
 from steermoe.models.config import PADDED_BELOW, Architecture
 from steermoe.models.encoders.base import Encoded, Encoder, Steer
-from steermoe.runtime.batching import map_batched
+from steermoe.runtime.threads import map_side_by_side
 
 
 class SteeredEncoder:
@@ -95,7 +95,7 @@ class SteeredEncoder:
         indices = range(len(seconds))
         if self.base.model.device.type != "cpu":
             return work([*indices])
-        return Encoded.join(map_batched(lambda batch: work(batch).split(), indices, seconds, self.base.cpu_batch))
+        return Encoded.join(map_side_by_side(lambda batch: work(batch).split(), indices, seconds, self.base.cpu_batch))
 
     def padded_seconds(self, seconds: float, stock: bool = False) -> float:
         return min(seconds + (self.base.stock_tail if stock else self.tail), self.window)

@@ -100,7 +100,7 @@ class Subsampling(nn.Module):
         return pad_sequence([*self.linear(torch.cat(clips)).split([*map(len, clips)])], batch_first=True)
 
     def _in_stretches(self, clip: Tensor) -> Tensor:
-        """The first convolution makes 3 MB of a second. An output frame reads into the one before it, and no further."""
+        """The first convolution makes 3 MB of a second. An output frame reads no further back than one more."""
         parts = []
         for start in range(0, len(clip), STRETCH):
             stretch = clip[max(0, start - self.factor) : start + STRETCH]
@@ -142,10 +142,10 @@ class Attention(nn.Module):
     def _distance_keys(self, frames: int, like: Tensor) -> Tensor:
         if hasattr(self.relative_k_proj, "base_layer"):  # LoRA, whose weights change
             return self.relative_k_proj(distances(frames, like))
-        if len(self._known) < 2 * frames - 1:
+        if len(known := self._known) < 2 * frames - 1:
             with torch.inference_mode(False):
-                self._known = self.relative_k_proj(distances(frames, like))
-        return self._known[len(self._known) // 2 - frames + 1 :][: 2 * frames - 1]
+                known = self._known = self.relative_k_proj(distances(frames, like))
+        return known[len(known) // 2 - frames + 1 :][: 2 * frames - 1]
 
     def forward(self, hidden: Tensor, packing: Packing) -> Tensor:
         def heads(rows: Tensor) -> Tensor:

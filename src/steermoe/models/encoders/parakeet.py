@@ -35,8 +35,6 @@ def mel_filters(bins: int) -> Tensor:
 
 
 class Parakeet(Conformer):
-    cpu_batch = 40.0
-
     def __init__(self, base: Base, placement: Placement) -> None:
         with naming(base.id):
             config = Config.model_validate(read_config(base))

@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -27,8 +28,17 @@ from steermoe.runtime.embedding import StoredEmbedding
 LOGITS_AT_ONCE = 16  # rows; each is as long as the vocabulary
 
 
-def _unstrided(_: nn.Module, hidden: tuple[Tensor]) -> Tensor:
-    """Given a slice, such as each row's last position, torch would copy the whole output layer for each row."""
+# The rows and positions that this thread's pass wants logits at, and a list that gets the states there.
+_wanted: ContextVar[tuple[Tensor, Tensor, list[Tensor]] | None] = ContextVar("wanted", default=None)
+
+
+def _select(_: nn.Module, hidden: tuple[Tensor]) -> Tensor:
+    """Selecting just before the output layer leaves any scaling or capping of logits to the model itself."""
+    if wanted := _wanted.get():
+        rows, positions, states = wanted
+        states.append(hidden[0][rows, positions])
+        return states[0][None]
+    # Given a slice, such as each row's last position, torch would copy the whole output layer for each row.
     return hidden[0].clone(memory_format=torch.contiguous_format)
 
 
@@ -45,7 +55,7 @@ class LLM:
         self.max_tokens: int = getattr(model.config.get_text_config(), "max_position_embeddings", 2**15)
         self.shares_opening = True  # not where a layer is run again, since it would add to the cache twice
         self._prefix = LastPrefix()
-        model.get_output_embeddings().register_forward_pre_hook(_unstrided)
+        model.get_output_embeddings().register_forward_pre_hook(_select)
         # transformers renamed this argument within version 5.
         arguments = inspect.signature(model.forward).parameters
         self._cache = "cache" if "cache" in arguments else "past_key_values"
@@ -65,6 +75,11 @@ class LLM:
         if self.attention and context:
             parts.enter_context(self.attention.injected(list(self.layers), context, where))
         return parts
+
+    @property
+    def scores_side_by_side(self) -> bool:
+        """Whether two threads may `score` at once. Trained parts are switched on and off for all of them."""
+        return self.model.device.type == "cpu" and not (self.lora or self.attention) and self._opening is not None
 
     def _context(self, prompts: Sequence[Prompt]) -> list[Tensor] | None:
         return self.attention.encode([prompt.memory for prompt in prompts]) if self.attention else None
@@ -147,16 +162,10 @@ class LLM:
         paths = [(row, path) for row, tree in enumerate(trees) for path in tree.paths]
         places = [(index, row, position) for index, (row, path) in enumerate(paths) for position in path]
         owners, rows, positions = torch.tensor(places, device=inputs.device).T
-        states = []
-
-        def select(_: nn.Module, hidden: tuple[Tensor]) -> Tensor:
-            """Selecting just before the output layer leaves any scaling or capping of logits to the model itself."""
-            states.append(hidden[0][rows, positions])
-            return states[0][None]
-
+        states: list[Tensor] = []
         replying = ~length_mask([len(prompt) - prompt.replied - 1 for prompt in prompts], inputs)
-        output = self.model.get_output_embeddings()
-        with output.register_forward_pre_hook(select), self._trained_parts(prompts, self._context(prompts), replying):
+        with self._trained_parts(prompts, self._context(prompts), replying) as parts:
+            parts.callback(_wanted.reset, _wanted.set((rows, positions, states)))
             logits, _ = self._forward(cache, inputs_embeds=inputs, use_cache=cache is not None, **branching)
         flat = torch.tensor([token for beam in beams for target in beam for token in target], device=inputs.device)
         return Forced(prompts[0].restrict(logits[0].float()), flat, owners, states[0])

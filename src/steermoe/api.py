@@ -12,7 +12,7 @@ from steermoe.decoding.turns import Turn, row_languages
 from steermoe.errors import SteerMoEError
 from steermoe.evaluation.inspection import GROUP_CLIPS, MOST_GROUPS, Inspection, inspect
 from steermoe.evaluation.report import Report, evaluate
-from steermoe.live import Live
+from steermoe.live import Live, warm_up
 from steermoe.manifest import Row, StrPath, read_manifest, rows_of
 from steermoe.models.model import SteerMoE
 from steermoe.options import ANSWER_TOKENS, DecodeOptions, Grouping, Precision
@@ -69,7 +69,9 @@ class Model:
 
     def session(self, *, partials: bool = True, revisions: bool = True, **options: Any) -> Live:
         """For a conversation whose audio comes in pieces: `push` samples, read `events`, and `close` it."""
-        return Live(self.core, DecodeOptions.of(options), partials, revisions)
+        live = Live(self.core, settings := DecodeOptions.of(options), partials, revisions)
+        warm_up(self.core, settings)
+        return live
 
     def chat(self, audio: Audio | Transcript | None = None, *, rate: int | None = None, **options: Any) -> Conversation:
         """Questions about `audio`, which is recognised once. A transcript is not recognised again."""

@@ -12,10 +12,9 @@ from steermoe.api import Model
 from steermoe.audio.reading import Waveform
 from steermoe.audio.streams import ReadAhead
 from steermoe.errors import SteerMoEError
-from steermoe.live import Live
+from steermoe.live import Live, warm_up
 from steermoe.options import DecodeOptions, Format
 from steermoe.progress import console, shares_terminal
-from steermoe.session import load_llm, with_defaults
 from steermoe.transcripts.results import Update
 
 
@@ -26,7 +25,7 @@ def run(source: Iterable[Waveform], load: Callable[[], Model], options: DecodeOp
     audio, as_json = ReadAhead(source), format == "jsonl"  # so that nothing is lost while the model loads
     core = load().core
     live = Live(core, options, partials=as_json or console.is_terminal, revisions=as_json)
-    load_llm(core, with_defaults(core, options))
+    warm_up(core, options)
     with Display(console=console, transient=True, redirect_stdout=shares_terminal()) as display:
         for update in _updates(live, audio):
             display.update(Text(update.text if update.kind == "partial" and not as_json else "", "dim"), refresh=True)

@@ -1,11 +1,12 @@
 """Live recognition: partial words while someone speaks, a final turn at the pause, and later a revision.
 
 Three kinds of work are called in turn, each on any number of streams at once: `finals`, `partials` and `revisions`.
+A pause has to last a while before it ends a turn. That time is used to decode the turn as if it had ended.
 """
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,13 +21,23 @@ from steermoe.models.llm.context import Neighbour
 from steermoe.models.model import SteerMoE
 from steermoe.models.search import Hypothesis
 from steermoe.options import DecodeOptions
-from steermoe.session import Event, Session, advance, revise, with_defaults
+from steermoe.runtime.int8 import pack_for_few_rows
+from steermoe.session import Event, Session, advance, load_llm, revise, with_defaults
 from steermoe.text.languages import variety_of
 from steermoe.transcripts.results import Segment, Update, join_texts
 
 FIRST_PARTIAL = 0.55  # seconds into a turn, with the lead before its speech
-PARTIAL_EVERY = 0.5  # seconds of audio; and at least twice what the last one took, so that finals have room
+PARTIAL_EVERY = 0.5  # seconds of audio; and at least twice the last one's delay, so that finals have room
 PARTIAL_SECONDS = 5.0  # that are decoded again each time; the words before them stay as they are
+LONGEST_EARLY = 7.0  # seconds; a longer turn ends at so short a pause that decoding it early gains nothing
+
+
+def warm_up(model: SteerMoE, options: DecodeOptions) -> None:
+    """Load what these options need, and make it quick on short audio. The first call takes seconds."""
+    with model.lock:
+        load_llm(model, with_defaults(model, options))
+        for network in (model.encoder.base.model, *(llm.model for llm in model.llms.in_memory)):
+            pack_for_few_rows(network)
 
 
 class Live:
@@ -58,6 +69,8 @@ class Live:
         self._shown: dict[str, dict[str, Segment]] = {}  # the parts of each turn that may yet be revised, by id
         self._language: str | None = None  # of the last turn
         self._open = _OpenTurn()
+        self._decoded: list[Event] = []  # early, of turns that have ended since
+        self._pushed = time.monotonic()
 
     @property
     def now(self) -> float:
@@ -75,7 +88,11 @@ class Live:
             raise SteerMoEError("push takes one channel of finite floats, at 16 kHz")
         if self._session.closed:
             raise SteerMoEError("this session is closed; begin another with model.session()")
-        return self._take(self._endpointer.push(samples.astype(np.float32)))
+        self._pushed = time.monotonic()
+        pieces = self._take(self._endpointer.push(samples.astype(np.float32)))
+        if self._open.early and not self._open.early.is_of(self._endpointer.paused_turn):
+            self._open.early = None
+        return pieces
 
     def commit(self) -> list[Piece]:
         """End the open turn now, without waiting for a pause."""
@@ -99,28 +116,42 @@ class Live:
 
     @property
     def has_finals(self) -> bool:
-        return self._session.has_work
+        return self._session.has_work or bool(self._decoded)
 
     @property
     def has_partial(self) -> bool:
         since = self.speaking_since if self._shows_partials else None
-        return since is not None and self.now >= max(since + FIRST_PARTIAL, self._open.due)
+        if since is None or self._open.early:
+            return False
+        is_ending = self._open.text and self._endpointer.is_silent  # so its final must not be held up
+        return bool(self._paused_turn) or (not is_ending and self.now >= max(since + FIRST_PARTIAL, self._open.due))
 
     @property
     def has_revisions(self) -> bool:
-        """They wait for a new turn's first words, unless that would let them pile up."""
+        """They wait for a new turn's first words, unless that would let them pile up, and for one that is ending."""
         urgent = self._shows_partials and self.speaking_since is not None and not self._open.due
-        return self._session.revisable > urgent
+        return self._session.revisable > urgent and not self._open.early
+
+    @property
+    def _paused_turn(self) -> Piece | None:
+        """If it can be decoded early."""
+        piece = None if self.has_finals else self._endpointer.paused_turn
+        return piece if piece and piece.end - piece.start <= LONGEST_EARLY else None
+
+    def _turn(self, piece: Piece) -> Turn:
+        return Turn(str(self.turn), piece.samples, self._languages, piece.start, id(self), variety=self._variety)
 
     def _take(self, pieces: list[Piece]) -> list[Piece]:
         for piece in pieces:
-            turn = Turn(str(self.turn), piece.samples, self._languages, piece.start, id(self), variety=self._variety)
-            self._session.push([turn])
+            if (early := self._open.early) and early.is_of(piece):
+                self._session, self._decoded = early.session, early.events
+            else:
+                self._session.push([self._turn(piece)])
             self.turn, self._open = self.turn + 1, _OpenTurn()
         return pieces
 
     def _finals(self, events: Iterable[Event]) -> list[Update]:
-        turns = _by_turn(events)
+        turns, self._decoded = _by_turn([*self._decoded, *events]), []
         for parts in turns.values():
             self._language = [*parts.values()][-1].language or self._language
         self._shown |= turns if self._session.revising else {}
@@ -151,16 +182,35 @@ class Live:
         cuts = [int(moment * SAMPLE_RATE) for moment in quiet_moments(rest, PARTIAL_SECONDS / 4, 1)] if long else []
         return [Turn("", samples, languages) for samples in np.split(rest, cuts)]
 
-    def _partial(self, found: list[tuple[Turn, str, str | None]], took: float) -> list[Update]:
+    def _partial(self, found: list[tuple[Turn, str, str | None]]) -> list[Update]:
         own, (*settled, (_, text, language)) = self._open, found
         own.words += [(words, code) for _, words, code in settled]
         own.settled += sum(len(turn.samples) for turn, *_ in settled)
-        text = join_texts([*own.words, (text, language)])
-        own.due = self.now + (max(PARTIAL_EVERY, 2 * took) if text else took)
+        return self._show([*own.words, (text, language)])
+
+    def _early(self, early: "_Early") -> list[Update]:
+        self._open.early = early
+        return self._show([(e.segment.text, e.segment.language) for e in early.events if isinstance(e, Decoded)])
+
+    def _show(self, words: list[tuple[str, str | None]]) -> list[Update]:
+        own, text, delay = self._open, join_texts(words), time.monotonic() - self._pushed
+        own.due = self.now + (max(PARTIAL_EVERY, 2 * delay) if text else delay)
         if text in ("", own.text):
             return []
         own.text = text
-        return [Update("partial", self.turn, (Segment(self.speaking_since or 0.0, self.now, text, language),))]
+        return [Update("partial", self.turn, (Segment(self.speaking_since or 0.0, self.now, text, words[-1][1]),))]
+
+
+@dataclass(frozen=True)
+class _Early:
+    """A turn that was decoded while its pause was still too short to end it, and the session after it."""
+
+    piece: Piece
+    session: Session
+    events: list[Event]
+
+    def is_of(self, piece: Piece | None) -> bool:
+        return piece is not None and (piece.start, piece.end) == (self.piece.start, self.piece.end)
 
 
 class _OpenTurn:
@@ -169,6 +219,7 @@ class _OpenTurn:
         self.words: list[tuple[str, str | None]] = []  # of those, with their languages
         self.text = ""  # of its last partial
         self.due = 0.0  # the time of its next
+        self.early: _Early | None = None
 
 
 def _by_turn(events: Iterable[Event]) -> dict[str, dict[str, Segment]]:
@@ -194,14 +245,19 @@ def revisions(streams: Sequence[Live]) -> list[list[Update]]:
 
 
 def partials(streams: Sequence[Live]) -> list[list[Update]]:
-    """The open turns so far, decoded greedily."""
-    model, began = streams[0].model, time.monotonic()
-    stretches = [live._stretches() if live.has_partial else [] for live in streams]
-    turns = [turn for own in stretches for turn in own]
+    """The open turns so far: at a pause as their finals would be, and else decoded greedily."""
+    model, due = streams[0].model, [live for live in streams if live.has_partial]
+    paused = {live: piece for live in due if (piece := live._paused_turn)}
+    stretches = {live: live._stretches() for live in due if live not in paused}
+    turns = [turn for own in stretches.values() for turn in own]
     found = iter(in_batches(model, lambda batch: transcribe_alone(model, batch, beam=1), turns))
-    heard = [[(turn, *_words(*next(found))) for turn in own] for own in stretches]
-    took = time.monotonic() - began
-    return [live._partial(own, took) if own else [] for live, own in zip(streams, heard, strict=True)]
+    updates = {live: live._partial([(turn, *_words(*next(found))) for turn in own]) for live, own in stretches.items()}
+    forks = [live._session.fork() for live in paused]
+    for fork, (live, piece) in zip(forks, paused.items(), strict=True):
+        fork.push([live._turn(piece)])
+    for (live, piece), fork, events in zip(paused.items(), forks, advance(forks) if forks else (), strict=True):
+        updates[live] = live._early(_Early(piece, fork, events))
+    return [updates.get(live, []) for live in streams]
 
 
 def _words(language: str | None, hypotheses: Sequence[Hypothesis]) -> tuple[str, str | None]:

@@ -10,9 +10,10 @@ Between two steps a turn waits in a `Window` until its later neighbours have cau
 a turn takes the steps with its earlier neighbours alone, and `revise` repeats the last two once the later ones come.
 """
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 
@@ -82,6 +83,12 @@ class Session:
     def close(self) -> None:
         """Nothing more will be pushed, so the last turns need not wait for later ones."""
         self.closed = True
+
+    def fork(self) -> Self:
+        """One that goes on from here, and leaves this one as it is."""
+        own = copy.copy(self)
+        vars(own).update({name: part.copy() for name, part in vars(self).items() if isinstance(part, list | Window)})
+        return own
 
     def events(self) -> list[Event]:
         """Decode as far as is possible now. Each event comes once."""

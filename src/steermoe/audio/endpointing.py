@@ -7,7 +7,7 @@ import numpy as np
 from steermoe.audio.reading import BLOCK, SAMPLE_RATE, Waveform
 from steermoe.audio.voice import FRAME, FRAME_RATE, MARGIN, SPEECH, WARM_UP, Piece, turn_end, voice_activity
 
-STEP = 4 * FRAME  # samples that are judged together, at least
+STEP = 4 * FRAME  # samples that are judged together, at least; half as many in a pause, which may end a turn
 HISTORY = 192 * FRAME  # samples by which the gain is set
 
 
@@ -36,9 +36,21 @@ class Endpointer:
         """As much as there is of the turn that someone is speaking."""
         return self._piece(np.concatenate([self._samples, self._unjudged])) if self._speech.any() else None
 
+    @property
+    def is_silent(self) -> bool:
+        return not self._speech[-1:].any()
+
+    @property
+    def paused_turn(self) -> Piece | None:
+        """The open turn as a long pause would end it, once the margin after its speech is there."""
+        spoken = np.flatnonzero(self._speech)
+        if not len(spoken) or (end := int(spoken[-1]) + 1 + MARGIN) > len(self._speech):
+            return None
+        return self._piece(self._samples[: end * FRAME].copy())
+
     def push(self, samples: Waveform) -> list[Piece]:
         self._unjudged, pieces = np.concatenate([self._unjudged, samples]), []
-        while len(self._unjudged) >= STEP:
+        while len(self._unjudged) >= (STEP // 2 if self.is_silent and self._speech.any() else STEP):
             self._judge(min(BLOCK, len(self._unjudged) // FRAME * FRAME))
             pieces += self._cut(final=False)
         return pieces

@@ -1,10 +1,11 @@
 """Which turns a turn may read: a window that slides over each conversation."""
 
+import copy
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Protocol, Self, TypeVar
 
 from steermoe.decoding.turns import End, Turn
 from steermoe.models.llm.context import EARLIER_TURNS, FUTURE_TURNS, PAST_TURNS, Context, Neighbour
@@ -59,6 +60,11 @@ class Window(Generic[T]):
         self._past.clear()
         self._earlier.clear()
         return ready
+
+    def copy(self) -> Self:
+        own = copy.copy(self)
+        own._past, own._earlier, own._waiting = self._past.copy(), self._earlier.copy(), self._waiting.copy()
+        return own
 
     def _turns(self) -> list[T]:
         return [item for item in self._waiting if not isinstance(item, End)]

@@ -1,5 +1,6 @@
-"""Products of int8 matrices on a CPU, by whichever of oneDNN's two kernels suits it."""
+"""Products of int8 matrices on a CPU, by whichever of torch's kernels suits the CPU and the work."""
 
+import warnings
 from functools import cache
 from typing import Protocol
 
@@ -44,16 +45,40 @@ class PackedProduct:
 
     def __init__(self, integers: Tensor, scales: Tensor) -> None:
         self._packed = torch.ops.onednn.qlinear_prepack(integers.contiguous(), None)
-        self._scales, self._bias = scales, None
-        self._bias = -self(torch.zeros(1, integers.shape[1], dtype=torch.int8))[0]  # takes the rows' zero off again
+        self._scales = scales
 
     def __call__(self, rows: Tensor) -> Tensor:
-        unsigned, centre = rows.add_(self._zero).view(torch.uint8), torch.zeros(1, dtype=torch.long)
-        weights = self._packed, self._scales, centre, self._bias
-        return torch.ops.onednn.qlinear_pointwise(unsigned, 1.0, 0, *weights, 1.0, 0, torch.float32, "none", [], "")
+        unsigned = rows.add_(self._zero).view(torch.uint8), 1.0, self._zero
+        weights = self._packed, self._scales, torch.zeros(1, dtype=torch.long), None
+        return torch.ops.onednn.qlinear_pointwise(*unsigned, *weights, 1.0, 0, torch.float32, "none", [], "")
 
     def integers(self) -> Tensor:
         return self._packed.to_dense().T
+
+
+class FewRowsProduct:
+    """The sums of `PackedProduct`, by FBGEMM. oneDNN rearranges the weights in every call, and this once, slowly."""
+
+    largest = PackedProduct.largest
+
+    def __init__(self, integers: Tensor, scales: Tensor) -> None:
+        centres = torch.zeros(len(scales), dtype=torch.long)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # see `exists`
+            weights = torch._make_per_channel_quantized_tensor(integers.contiguous(), scales.double(), centres, 0)
+        self._packed = torch.ops.quantized.linear_prepack(weights, None)
+
+    @staticmethod
+    def exists() -> bool:
+        """torch has deprecated its quantised tensors, and is going to remove them."""
+        known = hasattr(torch, "_make_per_channel_quantized_tensor") and hasattr(torch.ops.quantized, "linear_prepack")
+        return known and torch.backends.quantized.engine in ("x86", "fbgemm")
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
+        return multiply(rows.float(), 1.0, self.largest + 1, self._packed)
+
+    def integers(self) -> Tensor:
+        return torch.ops.quantized.linear_unpack(self._packed)[0].int_repr()
 
 
 def cpu_has(extension: str) -> bool:

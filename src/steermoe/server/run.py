@@ -16,6 +16,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from steermoe.api import Model
 from steermoe.errors import SteerMoEError, naming
+from steermoe.live import warm_up
 from steermoe.options import DecodeOptions, Limits
 from steermoe.server.chat import completions
 from steermoe.server.engine import Engine
@@ -23,7 +24,6 @@ from steermoe.server.guard import AUDIO, CHAT, TRANSLATIONS, Guard, is_loopback
 from steermoe.server.protocol import MODEL, Event, check_model, refusal
 from steermoe.server.realtime import realtime
 from steermoe.server.transcriptions import transcriptions
-from steermoe.session import load_llm, with_defaults
 from steermoe.text.languages import language_name
 
 TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
@@ -101,7 +101,7 @@ def serve(
         model = load()
         if model.writer.hears and model.core.config.architecture.llm:
             model.core.llm  # noqa: B018
-        load_llm(model.core, with_defaults(model.core, options))
+        warm_up(model.core, options)
         return model
 
     # A thread that has run torch keeps its OpenMP workers until it ends. With two such teams they stop spinning

@@ -43,6 +43,10 @@ class LLMLoader:
         """For its embeddings, which both share: whichever is in memory."""
         return self.exact if "exact" in vars(self) else self.fast
 
+    @property
+    def in_memory(self) -> list[LLM]:
+        return [vars(self)[name] for name in ("exact", "fast") if name in vars(self)]
+
     @cached_property
     def exact(self) -> LLM:
         return self._load(self.placement.exact)

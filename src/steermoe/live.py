@@ -30,6 +30,7 @@ FIRST_PARTIAL = 0.55  # seconds into a turn, with the lead before its speech
 PARTIAL_EVERY = 0.5  # seconds of audio; and at least twice the last one's delay, so that finals have room
 PARTIAL_SECONDS = 5.0  # that are decoded again each time; the words before them stay as they are
 LONGEST_EARLY = 7.0  # seconds; a longer turn ends at so short a pause that decoding it early gains nothing
+BUSY = 1.0  # seconds of delay, from which no turn is decoded early: that work is lost if the speaker goes on
 
 
 def warm_up(model: SteerMoE, options: DecodeOptions) -> None:
@@ -70,7 +71,7 @@ class Live:
         self._language: str | None = None  # of the last turn
         self._open = _OpenTurn()
         self._decoded: list[Event] = []  # early, of turns that have ended since
-        self._pushed = time.monotonic()
+        self._pushed, self._delay = time.monotonic(), 0.0  # of the last samples; and from such to the last partial
 
     @property
     def now(self) -> float:
@@ -135,7 +136,7 @@ class Live:
     @property
     def _paused_turn(self) -> Piece | None:
         """If it can be decoded early."""
-        piece = None if self.has_finals else self._endpointer.paused_turn
+        piece = None if self.has_finals or self._delay > BUSY else self._endpointer.paused_turn
         return piece if piece and piece.end - piece.start <= LONGEST_EARLY else None
 
     def _turn(self, piece: Piece) -> Turn:
@@ -193,8 +194,8 @@ class Live:
         return self._show([(e.segment.text, e.segment.language) for e in early.events if isinstance(e, Decoded)])
 
     def _show(self, words: list[tuple[str, str | None]]) -> list[Update]:
-        own, text, delay = self._open, join_texts(words), time.monotonic() - self._pushed
-        own.due = self.now + (max(PARTIAL_EVERY, 2 * delay) if text else delay)
+        own, text, self._delay = self._open, join_texts(words), time.monotonic() - self._pushed
+        own.due = self.now + (max(PARTIAL_EVERY, 2 * self._delay) if text else self._delay)
         if text in ("", own.text):
             return []
         own.text = text

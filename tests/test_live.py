@@ -79,6 +79,24 @@ def test_a_turn_is_revised_once_its_later_neighbours_change_it(talker, monkeypat
     }
 
 
+def test_a_turn_that_was_decoded_in_its_pause_is_not_decoded_again_and_comes_out_the_same(talker, monkeypatch):
+    def settled(partials):
+        found = follow(talker.session(context="both", beam=2, partials=partials), recording)
+        return sorted((update.turn, update.kind, update.segments) for _, update in found if update.kind != "partial")
+
+    recording, heard, identify = (
+        spoken(1, "yes", 0.35, "no", 1.5, "yes", 1.5, "no", 1.5, "yes", 1),
+        [],
+        session.identify,
+    )
+    plain = settled(partials=False)
+    monkeypatch.setattr("steermoe.live.BUSY", np.inf)
+    monkeypatch.setattr(session, "identify", lambda model, turns: heard.extend(turns) or identify(model, turns))
+    assert settled(partials=True) == plain
+    spans = [(turn.start, turn.seconds) for turn in heard]
+    assert len(set(spans)) == len(spans) > len({turn for turn, *_ in plain})  # one pause did not end its turn
+
+
 def test_a_session_refuses_what_it_cannot_take(talker):
     for samples in (np.zeros((2, 9)), np.zeros(9, np.int16), np.array([np.nan])):
         with pytest.raises(SteerMoEError, match="one channel of finite floats"):

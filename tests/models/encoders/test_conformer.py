@@ -48,7 +48,7 @@ def test_parakeets_packed_layers_give_what_transformers_own_do(encoders):
     ours = build(encoders["tdt"], None).encoder
     theirs = transformers.ParakeetForTDT.from_pretrained(encoders["tdt"]).encoder
     extractor = transformers.AutoFeatureExtractor.from_pretrained(encoders["tdt"])
-    clips = [sound(0.1), sound(2.3, 1), sound(1, 2)]
+    clips = [sound(0.1), sound(2.3, 1), sound(1, 2), sound(5.13, 3), sound(7, 4)]
     for clip, found in zip(clips, ours.encode_stock(clips).split(), strict=True):
         features = extractor(clip, sampling_rate=16000, return_tensors="pt").input_features[:, : len(clip) // 160]
         torch.testing.assert_close(ours.base.log_mel([clip])[0], features, atol=2e-3, rtol=0)

@@ -130,3 +130,13 @@ def test_only_parakeet_trains_in_it(kind, llm, encoders):
     assert any(isinstance(layer, Int8Linear) for layer in core.encoder.base.model.modules()) == (kind != "whisper")
     core.decoder.score(core.encoder.encode([sound(1)]), ["to be"], ["en"]).sum().backward()
     assert core.aligner.steering.vectors.grad.abs().sum() > 0
+
+
+def test_the_prediction_network_steps_nearly_the_same(encoders):
+    config = build(encoders["tdt"], None).config
+    exact, tuned = (
+        SteerMoE(config, replace(CPU, int8=int8), load_model).decoder.model.decoder for int8 in (False, True)
+    )
+    state = torch.randn(3, 5, exact.lstm.hidden_size)
+    for found, wanted in zip(tuned.step(0, *state), exact.step(0, *state), strict=True):
+        assert 0 < error(found, wanted) < 0.02

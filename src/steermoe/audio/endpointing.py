@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from steermoe.audio.reading import BLOCK, SAMPLE_RATE, Waveform
-from steermoe.audio.voice import FRAME, FRAME_RATE, MARGIN, SPEECH, WARM_UP, Piece, turn_end, voice_activity
+from steermoe.audio.voice import FRAME, FRAME_RATE, MARGIN, PAUSE, SPEECH, WARM_UP, Piece, turn_end, voice_activity
 
 STEP = 4 * FRAME  # samples that are judged together, at least; half as many in a pause, which may end a turn
 HISTORY = 192 * FRAME  # samples by which the gain is set
@@ -13,7 +13,7 @@ HISTORY = 192 * FRAME  # samples by which the gain is set
 
 @dataclass(frozen=True)
 class Endpointing:
-    pause: float = 0.7  # seconds that always end a turn; a long turn ends at a shorter one
+    pause: float = PAUSE[0]  # seconds that always end a turn, as in a file; a long turn ends at a shorter one
     threshold: float = SPEECH  # of the probability of speech
     lead: float = MARGIN / FRAME_RATE  # seconds that are kept before speech
 

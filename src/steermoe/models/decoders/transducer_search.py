@@ -62,14 +62,14 @@ class TransducerSearch:
                 beams[clip] = self._prune(beams[clip])
 
     def _predict(self, paths: list[Path]) -> list[Path]:
-        """Let the prediction network read each path's last token. `nn.LSTM` is far slower at one token a call."""
+        """Let the prediction network read each path's last token."""
         if not (behind := [path for path in paths if path.unread is not None]):
             return paths
         network, before = self.model.decoder, torch.stack([path.state for path in behind], 1)
         hidden = network.embedding(torch.tensor([path.unread for path in behind], device=before.device))
         after = []
-        for layer, weights in enumerate(network.lstm.all_weights):
-            hidden, cell = torch.lstm_cell(hidden, (before[1 + 2 * layer], before[2 + 2 * layer]), *weights)
+        for layer in range(network.lstm.num_layers):
+            hidden, cell = network.step(layer, hidden, before[1 + 2 * layer], before[2 + 2 * layer])
             after += [hidden, cell]
         states = iter(torch.stack([network.decoder_projector(hidden), *after], 1))
         return [path if path.unread is None else replace(path, state=next(states), unread=None) for path in paths]

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from steermoe.models.encoders.base import length_mask
+from steermoe.runtime.int8 import Int8Linear, quantize
 
 STRETCH = 256  # frames of features that a CPU subsamples at once, so that they stay in its cache
 
@@ -211,6 +212,20 @@ class Prediction(nn.Module):
         self.embedding = nn.Embedding.from_pretrained(torch.empty(config.vocab_size, width))
         self.lstm = nn.LSTM(width, width, config.num_decoder_layers, batch_first=True)
         self.decoder_projector = nn.Linear(width, width)
+        self.gates = nn.ModuleList()  # each layer's, in int8
+
+    def use_int8(self) -> None:
+        """For `step`, whose time goes to reading the weights."""
+        for of_input, of_state, *biases in self.lstm.all_weights:
+            self.gates.append(Int8Linear(*quantize(torch.cat([of_input, of_state], 1)), torch.add(*biases)))
+
+    def step(self, layer: int, inputs: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+        """One layer's next output and cell. `nn.LSTM` is far slower at one token a call."""
+        if not self.gates:
+            return torch.lstm_cell(inputs, (hidden, cell), *self.lstm.all_weights[layer])
+        admit, forget, new, emit = self.gates[layer](torch.cat([inputs, hidden], 1)).chunk(4, 1)
+        cell = forget.sigmoid() * cell + admit.sigmoid() * new.tanh()
+        return emit.sigmoid() * cell.tanh(), cell
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.decoder_projector(self.lstm(self.embedding(tokens))[0])

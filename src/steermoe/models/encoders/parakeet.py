@@ -43,6 +43,8 @@ class Parakeet(Conformer):
         fill(
             self.model, base, placement, lambda: load_file(base_file(base, "model.safetensors")), ("encoder.", "joint.")
         )
+        if placement.int8 and config.durations:
+            self.model.decoder.use_int8()
         self.model.encoder.subsampling.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.blocks, self.width = self.model.encoder.layers, config.encoder_config.hidden_size
         self._filters = mel_filters(config.encoder_config.num_mel_bins).to(placement.device)

@@ -111,4 +111,6 @@ def serve(
     with naming(f"{host}, port {port}"), socket.create_server(address[:2], family=family) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         log.info("serving on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
-        _Server(uvicorn.Config(app, log_level="warning", lifespan="off", timeout_keep_alive=75)).run([listener])
+        # A fast client's answer to a ping waits behind its audio. One that has gone is found by its silence instead.
+        config = uvicorn.Config(app, log_level="warning", lifespan="off", timeout_keep_alive=75, ws_ping_timeout=None)
+        _Server(config).run([listener])

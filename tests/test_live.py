@@ -55,7 +55,7 @@ def test_words_come_while_someone_speaks_and_a_turn_is_final_at_its_pause(talker
     found = follow(talker.session(context="both", beam=2, language="en"))
     finals = [(now, update) for now, update in found if update.kind == "final"]
     assert [update.turn for _, update in finals] == [0, 1, 2, 3]
-    assert all(now - update.segments[-1].end < 0.8 for now, update in finals)
+    assert all(now - update.segments[-1].end < Endpointing.pause + 0.1 for now, update in finals)
     now, first = found[0]
     assert (first.kind, first.turn) == ("partial", 0) and now < 2
     late = [update for now, update in found if update.kind == "partial" and now > finals[update.turn][0]]

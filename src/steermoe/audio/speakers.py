@@ -28,7 +28,7 @@ Array = NDArray[np.float32]
 
 def check_extra() -> None:
     if not find_spec("senko"):
-        raise SteerMoEError("speakers need senko's model: install steermoe with its extra, [speakers]")
+        raise SteerMoEError("speakers need senko's model: install steermoe[speakers], on a Python before 3.14")
 
 
 def find_speakers(sound: Sound, longest: float, count: bool | int) -> list[Span]:

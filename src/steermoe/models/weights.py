@@ -65,8 +65,10 @@ def fill(
         return converted | {name: own.to(wanted[name].dtype, copy=bool(linear)) for name, own in tensors.items()}
 
     shapes = [(name, tuple(tensor.shape), tensor.dtype) for name, tensor in wanted.items()]
-    identity = repr((LAYOUT, pinned(base), linear, shapes)) if linear else None
-    read, path = _cached(base, identity, convert) if identity else (convert().pop, None)
+    if linear:
+        read, path = _cached(base, repr((LAYOUT, pinned(base), linear, shapes)), convert)
+    else:
+        read, path = convert().pop, None
     for name in linear:
         bias = read(f"{name}.bias") if f"{name}.bias" in wanted else None
         model.set_submodule(name, Int8Linear(read(f"{name}.integers"), read(f"{name}.scales"), bias))

@@ -21,7 +21,6 @@ from steermoe.models.llm.context import Neighbour
 from steermoe.models.model import SteerMoE
 from steermoe.models.search import Hypothesis
 from steermoe.options import DecodeOptions
-from steermoe.runtime.int8 import pack_for_few_rows
 from steermoe.session import Event, Session, advance, load_llm, revise, with_defaults
 from steermoe.text.languages import variety_of
 from steermoe.transcripts.results import Segment, Update, join_texts
@@ -34,11 +33,8 @@ BUSY = 1.0  # seconds of delay, from which no turn is decoded early: that work i
 
 
 def warm_up(model: SteerMoE, options: DecodeOptions) -> None:
-    """Load what these options need, and make it quick on short audio. The first call takes seconds."""
-    with model.lock:
-        load_llm(model, with_defaults(model, options))
-        for network in (model.encoder.base.model, *(llm.model for llm in model.llms.in_memory)):
-            pack_for_few_rows(network)
+    """Load what these options need, so that the first turn does not wait for it."""
+    load_llm(model, with_defaults(model, options))
 
 
 class Live:

@@ -11,9 +11,9 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import steermoe
 from steermoe.models.model import SteerMoE
 from steermoe.runtime.embedding import StoredEmbedding
-from steermoe.runtime.int8 import Int8Linear, pack_for_few_rows, quantize
+from steermoe.runtime.int8 import Int8Linear, quantize
 from steermoe.runtime.placement import choose_placement
-from steermoe.runtime.products import FewRowsProduct, PackedProduct, product_kind
+from steermoe.runtime.products import PackedProduct, product_kind
 from steermoe.store import load_model, save_model
 
 
@@ -60,17 +60,6 @@ def test_a_row_is_the_same_in_any_batch_and_none_or_zeros_do_no_harm(twin_of, li
     batch = twin(torch.cat([1000 * torch.randn(7, 256), row, torch.zeros(1, 256)]))
     assert torch.equal(batch[7:8], twin(row)) and torch.equal(batch[8], linear.bias)
     assert twin(row[:0]).shape == (0, 600)
-
-
-@pytest.mark.skipif(not FewRowsProduct.exists(), reason="this torch has no FBGEMM")
-def test_packing_for_few_rows_changes_no_result(linear, monkeypatch):
-    monkeypatch.setattr("steermoe.runtime.int8.product_kind", lambda: PackedProduct)
-    twin, rows = Int8Linear(*quantize(linear.weight), linear.bias), torch.randn(9, 256)
-    before, integers = twin(rows), twin.product.integers()
-    pack_for_few_rows(twin)
-    assert isinstance(twin.product, FewRowsProduct) and torch.equal(twin.product.integers(), integers)
-    torch.testing.assert_close(twin(rows), before, atol=1e-6, rtol=1e-6)
-    assert twin(rows[:0]).shape == (0, 600)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

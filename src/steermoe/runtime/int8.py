@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from steermoe.runtime.products import LARGEST, FewRowsProduct, PackedProduct, Product, product_kind
+from steermoe.runtime.products import LARGEST, Product, product_kind
 
 MIXED = 32  # channels
 ROWS_AT_ONCE = 512
@@ -76,13 +76,6 @@ class Int8Linear(nn.Module):
         """The gradient at the inputs, from that at the outputs, which is rounded as inputs are."""
         integers, scales = _rounded(gradient * self.scales, self.product.largest)
         return _mixed(self._transposed(integers).mul_(scales))
-
-
-def pack_for_few_rows(model: nn.Module) -> None:
-    """For live speech, whose passes have a few dozen rows. It takes seconds, once."""
-    for layer in model.modules():
-        if isinstance(layer, Int8Linear) and isinstance(layer.product, PackedProduct) and FewRowsProduct.exists():
-            layer.product = FewRowsProduct(layer.product.integers(), layer.scales)
 
 
 class _Differentiable(torch.autograd.Function):

@@ -1,4 +1,4 @@
-"""Attention for Whisper. In bfloat16 on a CPU, plain products take half the time of torch's fused kernel."""
+"""Attention. In bfloat16 on a CPU, plain products take half the time of torch's fused kernel."""
 
 import torch
 import torch.nn.functional as F

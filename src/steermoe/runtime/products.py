@@ -1,6 +1,5 @@
 """Products of int8 matrices on a CPU, by whichever of torch's kernels suits the CPU and the work."""
 
-import warnings
 from functools import cache
 from typing import Protocol
 
@@ -38,47 +37,33 @@ class PlainProduct:
 
 
 class PackedProduct:
-    """Without VNNI, one side must be unsigned, and pairs of products are summed in 16 bits. So rows get seven."""
+    """Without VNNI, one side must be unsigned, and pairs of products are summed in 16 bits. So rows get seven.
+
+    The rows are the pixels of a pointwise convolution. oneDNN packs the weights of that once, and a linear layer's in
+    every call.
+    """
 
     largest = LARGEST // 2
     _zero = largest + 1
+    _pointwise = [1, 1], [0, 0], [1, 1], 1  # stride, padding, dilation and groups
 
     def __init__(self, integers: Tensor, scales: Tensor) -> None:
-        self._packed = torch.ops.onednn.qlinear_prepack(integers.contiguous(), None)
-        self._scales = scales
+        kernel = integers.contiguous()[:, :, None, None]
+        self._packed = torch.ops.onednn.qconv_prepack(kernel, torch.ones(1), 1.0, 0, *self._pointwise, None)
+        # oneDNN is slow to take a zero point off the rows itself, so a bias takes its product off the result.
+        self._scales, self._bias = scales, torch.zeros_like(scales)
+        self._bias = -self(integers.new_zeros(1, integers.shape[1]))[0]
 
     def __call__(self, rows: Tensor) -> Tensor:
-        unsigned = rows.add_(self._zero).view(torch.uint8), 1.0, self._zero
-        weights = self._packed, self._scales, torch.zeros(1, dtype=torch.long), None
-        return torch.ops.onednn.qlinear_pointwise(*unsigned, *weights, 1.0, 0, torch.float32, "none", [], "")
+        if not len(rows):
+            return self._scales.new_empty(0, len(self._scales))
+        image = rows.add_(self._zero).view(torch.uint8)[None, None].permute(0, 3, 1, 2), 1.0, 0
+        weights = self._packed, self._scales, torch.zeros(1, dtype=torch.long), self._bias
+        result: tuple[object, ...] = 1.0, 0, torch.float32, "none", [], ""
+        return torch.ops.onednn.qconv_pointwise(*image, *weights, *self._pointwise, *result)[0, :, 0].T
 
     def integers(self) -> Tensor:
-        return self._packed.to_dense().T
-
-
-class FewRowsProduct:
-    """The sums of `PackedProduct`, by FBGEMM. oneDNN rearranges the weights in every call, and this once, slowly."""
-
-    largest = PackedProduct.largest
-
-    def __init__(self, integers: Tensor, scales: Tensor) -> None:
-        centres = torch.zeros(len(scales), dtype=torch.long)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # see `exists`
-            weights = torch._make_per_channel_quantized_tensor(integers.contiguous(), scales.double(), centres, 0)
-        self._packed = torch.ops.quantized.linear_prepack(weights, None)
-
-    @staticmethod
-    def exists() -> bool:
-        """torch has deprecated its quantised tensors, and is going to remove them."""
-        known = hasattr(torch, "_make_per_channel_quantized_tensor") and hasattr(torch.ops.quantized, "linear_prepack")
-        return known and torch.backends.quantized.engine in ("x86", "fbgemm")
-
-    def __call__(self, rows: Tensor) -> Tensor:
-        multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
-        return multiply(rows.float(), 1.0, self.largest + 1, self._packed)
-
-    def integers(self) -> Tensor:
-        return torch.ops.quantized.linear_unpack(self._packed)[0].int_repr()
+        return self._packed.to_dense()[:, :, 0, 0]
 
 
 def cpu_has(extension: str) -> bool:

@@ -22,7 +22,7 @@ from steermoe.runtime.int8 import Int8Linear, quantize
 from steermoe.runtime.placement import Placement
 from steermoe.runtime.products import PlainProduct, product_kind
 
-LAYOUT = 1  # of the converted files; another one makes new files
+LAYOUT = 2  # of the converted files; another one makes new files
 
 Tensors = dict[str, Tensor]
 Read = Callable[[str], Tensor]
@@ -43,11 +43,16 @@ def check_complete(missing: Collection[str], base: Base) -> None:
 
 @torch.inference_mode(False)
 def fill(
-    model: nn.Module, base: Base, placement: Placement, stored: Callable[[], Tensors], within: tuple[str, ...] = ("",)
+    model: nn.Module,
+    base: Base,
+    placement: Placement,
+    stored: Callable[[], Tensors],
+    within: tuple[str, ...] = ("",),
+    pruned: Callable[[Tensors], Tensors] = dict,
 ) -> None:
     """Give a model on the meta device its `stored` weights, frozen.
 
-    If the placement says so, the linear layers whose names begin as one of `within` become int8.
+    If the placement says so, the linear layers whose names begin as one of `within` become int8, once `pruned`.
     """
     check_unchanged(base)
     model.requires_grad_(False).eval()
@@ -60,6 +65,7 @@ def fill(
 
     def convert() -> Tensors:
         tensors, converted = _checked(stored, wanted, base), {}
+        tensors = pruned(tensors) if linear else tensors
         for name in linear:
             converted[f"{name}.integers"], converted[f"{name}.scales"] = quantize(tensors.pop(f"{name}.weight"))
         return converted | {name: own.to(wanted[name].dtype, copy=bool(linear)) for name, own in tensors.items()}

@@ -1,6 +1,7 @@
 """NVIDIA's Parakeet, with a transducer or a CTC layer."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from steermoe.models.config import Base
 from steermoe.models.encoders.base import Encoded, Steer, length_mask, run_layers
 from steermoe.models.encoders.conformer import Conformer
 from steermoe.models.encoders.fastconformer import Config, Network, Packing
+from steermoe.models.encoders.pruning import without_dead_neurons
 from steermoe.models.hub import base_file, read_config
 from steermoe.models.weights import fill
 from steermoe.runtime.placement import Placement
@@ -40,9 +42,8 @@ class Parakeet(Conformer):
             config = Config.model_validate(read_config(base))
         with torch.device("meta"):
             self.model = Network(config).to(placement.dtype)
-        fill(
-            self.model, base, placement, lambda: load_file(base_file(base, "model.safetensors")), ("encoder.", "joint.")
-        )
+        path = partial(base_file, base, "model.safetensors")
+        fill(self.model, base, placement, lambda: load_file(path()), ("encoder.", "joint."), without_dead_neurons)
         if placement.int8 and config.durations:
             self.model.decoder.use_int8()
         self.model.encoder.subsampling.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

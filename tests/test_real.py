@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -12,6 +14,8 @@ from transformers import WhisperProcessor
 import steermoe
 from steermoe.decoding.turns import Turn
 from steermoe.evaluation.scoring import count_errors
+from steermoe.models.llm.prompts import Chat
+from steermoe.models.llm.tokenizer import PlainTokenizer
 from steermoe.models.search import token_budget
 from steermoe.options import DecodeOptions
 from steermoe.session import recognize
@@ -119,6 +123,23 @@ def test_a_summary_that_follows_up_holds_nothing_of_the_worked_examples(model):
     chat.ask("Which day was the meeting moved to?", 16)
     summary = chat.ask("Summarise this.", 48)
     assert "meeting" in summary and not re.search("Dover|Leeds|milk|bicycle|fence", summary)
+
+
+def test_the_plain_tokenizer_gives_the_prompts_and_texts_of_transformers(model):
+    plain, stock = Chat(PlainTokenizer(model.core.config.architecture.llm)), model.core.llms.chat
+    for text in ("", " Žluťoučký kůň , isn't 1234?\n\n", "中文 🙂 <|end_of_text|> <tool_call>"):
+        assert plain.around(text, None) == stock.around(text, None) and plain.prompt(text) == stock.prompt(text)
+        assert plain.target(text) == stock.target(text)
+        assert plain.spell(plain.target(text)) == stock.spell(stock.target(text))
+
+
+def test_a_transcript_needs_no_import_of_transformers():
+    program = (
+        "import sys, steermoe; model = steermoe.load(device='cpu', dtype='int8'); model.core.fast_llm;"
+        f"model.transcribe({str(SAMPLES / 'meeting.opus')!r}); print('transformers' in sys.modules)"
+    )
+    steermoe.load(device="cpu", dtype="int8").core.fast_llm  # noqa: B018  (converting the weights does need it)
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
 
 
 def test_without_audio_it_is_the_stock_llm(model):

@@ -54,7 +54,7 @@ def _llm_panels(model: SteerMoE) -> list[Panel]:
     tokens: list[int] = []
 
     def labels(count: int) -> list[str]:
-        return [repr(llm.chat.tokenizer.decode(token))[1:-1].replace("$", r"\$") for token in tokens[-count:]]
+        return [repr(llm.chat.tokenizer.decode([token]))[1:-1].replace("$", r"\$") for token in tokens[-count:]]
 
     def note_tokens(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         tokens.extend(inputs[0].flatten().tolist())

@@ -4,9 +4,8 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from accelerate import init_empty_weights
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers import AutoConfig, AutoTokenizer
 
 from steermoe.errors import SteerMoEError, first_line, naming
 from steermoe.models.config import Base
@@ -28,14 +27,17 @@ def pretrained(loader: Any, base: Base, **options: Any) -> Any:
             raise SteerMoEError(f"{base.id}: {first_line(error)}") from error
 
 
+def _stored(loader: Any, base: Base, dtype: torch.dtype | str = "auto") -> Any:
+    model, report = pretrained(loader, base, dtype=dtype, use_safetensors=True, output_loading_info=True)
+    check_complete(report["missing_keys"], base)  # transformers fills these with random numbers
+    return model
+
+
 @torch.inference_mode(False)  # gradients must be able to pass through, wherever it is first needed
 def frozen(loader: Any, base: Base, placement: Placement) -> Any:
     """Load weights that never train; on the meta device, their shapes alone. Nothing is unpickled."""
-
-    def stored(dtype: torch.dtype | str) -> Any:
-        model, report = pretrained(loader, base, dtype=dtype, use_safetensors=True, output_loading_info=True)
-        check_complete(report["missing_keys"], base)  # transformers fills these with random numbers
-        return model
+    from accelerate import init_empty_weights
+    from transformers import GenerationConfig
 
     if placement.int8 or placement.device.type == "meta":
         with LOADING, init_empty_weights():
@@ -43,15 +45,23 @@ def frozen(loader: Any, base: Base, placement: Placement) -> Any:
         with suppress(SteerMoEError):  # not every model has one
             model.generation_config = pretrained(GenerationConfig, base)
         model.tie_weights()
-        fill(model, base, placement, lambda: stored("auto").state_dict())
+        fill(model, base, placement, lambda: _stored(loader, base).state_dict())
         return model
     check_unchanged(base)
-    check_finite((model := stored(placement.dtype)).state_dict(), base.id)
+    check_finite((model := _stored(loader, base, placement.dtype)).state_dict(), base.id)
     return model.requires_grad_(False).eval().to(placement.device)
 
 
 def causal_llm(base: Base, placement: Placement) -> Any:
+    from transformers import AutoModelForCausalLM
+
     return frozen(AutoModelForCausalLM, base, placement)
+
+
+def stored_llm(base: Base) -> dict[str, torch.Tensor]:
+    from transformers import AutoModelForCausalLM
+
+    return _stored(AutoModelForCausalLM, base).state_dict()
 
 
 def load_tokenizer(base: Base) -> Any:

@@ -43,13 +43,13 @@ class TransducerDecoder(Decoder):
         self.languages = EUROPEAN if "я" in vocabulary else ("en",)
         self._symbols = {symbol for token in vocabulary if token[0] != "<" for symbol in token}
         self._controls = {
-            id for token, id in vocabulary.items() if regex.fullmatch(r"<.+>", token) and token != UNKNOWN
+            vocabulary[token] for token in filter(regex.compile(r"<.+>").fullmatch, vocabulary.keys() - {UNKNOWN})
         }
         self._in_script = {
             script: torch.zeros(model.config.vocab_size, dtype=torch.bool) for script in SCRIPTS.values()
         }
         for script, tokens in self._in_script.items():
-            tokens[[id for token, id in vocabulary.items() if regex.search(rf"\p{{{script}}}", token)]] = True
+            tokens[[vocabulary[token] for token in filter(regex.compile(rf"\p{{{script}}}").search, vocabulary)]] = True
 
     def _barred(self, language: str | None) -> Tensor:
         """(vocabulary,): true for the tokens in a script that `language` is not written in."""

@@ -17,6 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from steermoe.models.encoders.base import length_mask
 from steermoe.models.llm.cross_attention import CrossAttention
+from steermoe.models.llm.granite import Granite, KeyValueCache
 from steermoe.models.llm.prefixes import Cache, LastPrefix
 from steermoe.models.llm.prompts import Chat, Prompt
 from steermoe.models.llm.tree import Tree, tree_mask
@@ -42,13 +43,27 @@ def _select(_: nn.Module, hidden: tuple[Tensor]) -> Tensor:
     return hidden[0].clone(memory_format=torch.contiguous_format)
 
 
+def _layers(model: nn.Module) -> nn.ModuleList:
+    if isinstance(model, Granite):
+        return nn.ModuleList(model.layers)
+    from transformers import GradientCheckpointingLayer
+
+    return nn.ModuleList(part for part in model.modules() if isinstance(part, GradientCheckpointingLayer))
+
+
+def _keeps_every_position(cache: Cache) -> bool:
+    if isinstance(cache, KeyValueCache):
+        return True
+    from transformers.cache_utils import DynamicLayer
+
+    return all(type(layer) is DynamicLayer for layer in cache.layers)
+
+
 class LLM:
     def __init__(self, model: Any, tokenizer: Any, attention: CrossAttention | None = None) -> None:
-        from transformers import GradientCheckpointingLayer
-
         self.model, self.attention = model, attention
         self.chat = Chat(tokenizer)
-        self.layers = nn.ModuleList(part for part in model.modules() if isinstance(part, GradientCheckpointingLayer))
+        self.layers = _layers(model)
         self.lora: LoRA | None = None
         ends = model.generation_config.eos_token_id
         self.stops = {self.chat.end, *(ends if isinstance(ends, list) else [ends])} - {None}
@@ -65,7 +80,7 @@ class LLM:
         if not self._takes_positions:
             inputs.pop("position_ids", None)
         output = self.model(**inputs, **{self._cache: cache})
-        return output.logits, next((value for value in output.values() if hasattr(value, "reorder_cache")), None)
+        return output.logits, next((part for part in vars(output).values() if hasattr(part, "reorder_cache")), None)
 
     def _trained_parts(self, prompts: Sequence[Prompt], context: Sequence[Tensor] | None, where: Tensor) -> ExitStack:
         """For one pass: cross-attention if there is context to read, and no LoRA for plain text."""
@@ -91,14 +106,12 @@ class LLM:
         None for sliding or recurrent layers, which take neither a tree nor several tokens upon a cache, and for
         a model that cannot be given a tree's positions.
         """
-        from transformers.cache_utils import DynamicLayer
-
         if not self.chat.opening or not self._takes_positions:
             return None
         with torch.inference_mode(False), torch.no_grad():
             tokens = torch.tensor([self.chat.opening], device=self.model.device)
             _, cache = self._forward(None, input_ids=tokens, use_cache=True, logits_to_keep=1)
-        return cache if cache is not None and all(type(layer) is DynamicLayer for layer in cache.layers) else None
+        return cache if cache is not None and _keeps_every_position(cache) else None
 
     def _skip_opening(self, prompts: Sequence[Prompt]) -> tuple[Sequence[Prompt], Cache | None]:
         """The prompts without what they all begin with, and the state after it."""

@@ -9,7 +9,9 @@ from steermoe.models.config import Architecture, Base
 from steermoe.models.hub import read_config
 from steermoe.models.llm.causal import LLM
 from steermoe.models.llm.cross_attention import CrossAttention
+from steermoe.models.llm.granite import load_granite
 from steermoe.models.llm.prompts import Chat
+from steermoe.models.llm.tokenizer import PLAIN, PlainTokenizer
 from steermoe.runtime.placement import Placement
 
 
@@ -43,10 +45,6 @@ class LLMLoader:
         """For its embeddings, which both share: whichever is in memory."""
         return self.exact if "exact" in vars(self) else self.fast
 
-    @property
-    def in_memory(self) -> list[LLM]:
-        return [vars(self)[name] for name in ("exact", "fast") if name in vars(self)]
-
     @cached_property
     def exact(self) -> LLM:
         return self._load(self.placement.exact)
@@ -55,6 +53,9 @@ class LLMLoader:
     def fast(self) -> LLM:
         if not self.placement.int8 or self.shape.llm_lora:
             return self.exact
+        if granite := load_granite(self._base, self.placement):
+            tokenizer = PlainTokenizer(self._base) if self._base.id == PLAIN else self.chat.tokenizer
+            return LLM(granite, tokenizer, self.attention)
         llm = self._load(self.placement)
         if self.placement.dtype == torch.bfloat16:
             llm.model.set_attn_implementation("eager")  # for the reason in runtime/kernels.py

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Cache = Any  # transformers' own, which is imported only once there is an LLM
+Cache = Any  # one of transformers', or Granite's
 
 
 def _shared(first: Tensor, second: Tensor) -> int:

@@ -1,4 +1,5 @@
 import threading
+import time
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ def two_threads():
 
 def workers(sizes):
     def work(batch):
+        time.sleep(0.05)  # or one side could take every batch before the other has started
         return [(size, threading.get_ident(), torch.get_num_threads()) for size in batch]
 
     found, idents, threads = zip(*map_side_by_side(work, sizes, sizes, 10), strict=True)
@@ -26,7 +28,7 @@ def workers(sizes):
     return len(set(idents)), set(threads)
 
 
-def test_even_work_is_halved_and_other_work_gets_all_threads():
+def test_even_work_is_shared_and_other_work_gets_all_threads():
     assert workers([3, 8, 5, 9, 1]) == (2, {1})
     assert workers([20, 2]) == workers([2, 2]) == (1, {2})
     with torch.inference_mode(False):
@@ -34,7 +36,7 @@ def test_even_work_is_halved_and_other_work_gets_all_threads():
 
 
 @pytest.mark.parametrize("bad", [8, 9])
-def test_an_error_in_either_half_is_raised_and_the_threads_come_back(bad):
+def test_an_error_in_either_side_is_raised_and_the_threads_come_back(bad):
     with pytest.raises(ZeroDivisionError):
         map_side_by_side(lambda batch: [1 / (size - bad) for size in batch], [8, 9], [8, 9], 10)
     assert torch.get_num_threads() == 2

@@ -18,11 +18,13 @@ import sys
 import time
 from collections import defaultdict
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from steermoe.manifest import Row, read_manifest
 
 LONGEST = 60  # seconds that a peer gets as one clip
+PEERS = "transformers", "onnx-asr", "faster-whisper"
 TURN = "@@"  # stands between a row's id and the time of one of its turns
 
 
@@ -33,7 +35,7 @@ def measure(command: list[str], output: Path) -> tuple[float, float]:
         _, status, usage = os.wait4(subprocess.Popen([sys.executable, *command], stdout=printed).pid, 0)
     if status:
         raise SystemExit(f"{command} failed")
-    return time.monotonic() - began, usage.ru_maxrss / 1e6
+    return time.monotonic() - began, usage.ru_maxrss * 1024 / 1e9
 
 
 def clips_of(row: Row) -> list[Row]:
@@ -76,12 +78,18 @@ def main() -> None:
         for peer, folder in (("onnx-asr", given.onnx_asr), ("faster-whisper", given.faster_whisper)):
             commands[peer] = folder and [str(here / "peers.py"), peer, folder, clips]
         print(f"{path.parent.name}: {len(rows)} rows, {sum(row.duration or 0 for row in rows):.0f} s")
+        times, texts = {}, defaultdict(lambda: defaultdict(str))
         for system in filter(commands.get, commands):
-            took, peak = measure(commands[system], hypotheses := given.output / f"{path.parent.name} {system}.jsonl")
-            texts = defaultdict(str)
+            hypotheses = given.output / f"{path.parent.name} {system}.jsonl"
+            times[system], peak = measure(commands[system], hypotheses)
             for line in map(json.loads, hypotheses.read_text(encoding="utf-8").splitlines()):
-                texts[line["utt_id"].partition(TURN)[0]] += f" {line['text']}"
-            print(f"  {system:<15}{took:7.1f} s {peak:5.2f} GB {score_texts(rows, texts).error_rate:7.2%}", flush=True)
+                texts[system][line["utt_id"].partition(TURN)[0]] += f" {line['text']}"
+            rate = score_texts(rows, texts[system]).error_rate
+            print(f"  {system:<15}{times[system]:7.1f} s {peak:5.2f} GB {rate:7.2%}", flush=True)
+        for own, peer in product(("default", "greedy draft"), [system for system in PEERS if system in times]):
+            gap = score_texts(rows, texts[own], texts[peer]).baseline
+            points = "{:+.2f} points [{:+.2f}, {:+.2f}]".format(*(100 * x for x in (gap.difference, *gap.interval)))
+            print(f"  {own} against {peer}: {times[peer] / times[own]:.2f} times as fast, {points}", flush=True)
 
 
 if __name__ == "__main__":

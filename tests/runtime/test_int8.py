@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import steermoe
 from steermoe.models.model import SteerMoE
 from steermoe.runtime.embedding import StoredEmbedding
-from steermoe.runtime.int8 import Int8Linear, quantize
+from steermoe.runtime.int8 import Int8Linear, quantize, through_each
 from steermoe.runtime.placement import choose_placement
 from steermoe.runtime.products import PackedProduct, product_kind
 from steermoe.store import load_model, save_model
@@ -43,6 +43,12 @@ def test_it_is_close_to_the_layer_at_any_width(twin_of, width, dtype):
     wanted = layer(inputs)
     found = twin_of(layer)(inputs.to(dtype))
     assert found.dtype == dtype and error(found, wanted) < 0.02
+
+
+def test_layers_that_share_an_input_give_what_each_does_alone(twin_of, linear):
+    layers, inputs = [twin_of(linear), twin_of(nn.Linear(256, 7).requires_grad_(False))], torch.randn(2, 5, 256)
+    for some in (layers, [*layers, linear]):
+        torch.testing.assert_close(through_each(some, inputs), [layer(inputs) for layer in some], atol=0, rtol=0)
 
 
 def test_a_huge_channel_does_not_drown_the_others(twin_of, linear):

@@ -22,7 +22,7 @@ Other = TypeVar("Other")  # whatever else is in a stream of turns, such as error
 
 BATCH_SECONDS = 160.0
 SHORTEST_SECONDS = 5.0  # the decoder's state costs as much as this, however short the clip
-BATCHES_AHEAD = 4  # turns are read this far ahead, so that like lengths can meet
+BATCHES_AHEAD = 2  # turns are read this far ahead, so that like lengths can meet
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ both sides are first mixed by a Hadamard matrix, which spreads a channel over it
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, reduce
 from typing import Any
 
@@ -63,7 +63,12 @@ class Int8Linear(nn.Module):
         return _Differentiable.apply(inputs, self) if inputs.requires_grad else _by_rows(self.multiply, inputs)
 
     def multiply(self, rows: Tensor) -> Tensor:
-        integers, scales = _rounded(_mixed(rows).float(), self.product.largest)
+        return self.multiply_rounded(*self.rounded(rows))
+
+    def rounded(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return _rounded(_mixed(rows).float(), self.product.largest)
+
+    def multiply_rounded(self, integers: Tensor, scales: Tensor) -> Tensor:
         product = self.product(integers).mul_(scales)
         return product if self.bias is None else product.add_(self.bias)
 
@@ -76,6 +81,16 @@ class Int8Linear(nn.Module):
         """The gradient at the inputs, from that at the outputs, which is rounded as inputs are."""
         integers, scales = _rounded(gradient * self.scales, self.product.largest)
         return _mixed(self._transposed(integers).mul_(scales))
+
+
+def through_each(layers: Sequence[nn.Module], inputs: Tensor) -> list[Tensor]:
+    """The output of each linear layer. Those in int8 share the rounding of their input."""
+    int8 = [layer for layer in layers if isinstance(layer, Int8Linear)]
+    if len(int8) < len(layers) or inputs.requires_grad:
+        return [layer(inputs) for layer in layers]
+    integers, scales = int8[0].rounded(inputs.flatten(0, -2))
+    outputs = (layer.multiply_rounded(integers.clone(), scales) for layer in int8)
+    return [rows.to(inputs.dtype).unflatten(0, inputs.shape[:-1]) for rows in outputs]
 
 
 class _Differentiable(torch.autograd.Function):

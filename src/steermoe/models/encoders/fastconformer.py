@@ -6,7 +6,9 @@ one matrix. Only attention and the depthwise convolution see the clips side by s
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from typing import Literal
 
 import torch
@@ -16,9 +18,9 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from steermoe.models.encoders.base import length_mask
-from steermoe.runtime.int8 import Int8Linear, quantize
+from steermoe.runtime.int8 import Int8Linear, through_each
 
-STRETCH = 256  # frames of features that a CPU subsamples at once, so that they stay in its cache
+STRETCH = 128  # frames of features that a CPU subsamples at once, so that they stay in its cache
 
 
 class EncoderConfig(BaseModel):
@@ -56,19 +58,28 @@ class Config(BaseModel):
 class Packing:
     real: Tensor  # (clips, frames)
     rows: Tensor  # the places of the real frames among all
+    gaps: Tensor  # and those of the others
+    sources: Tensor  # for each place, the last real frame so far
 
     @staticmethod
     def of(real: Tensor) -> "Packing":
-        return Packing(real, real.flatten().nonzero()[:, 0])
+        flat = real.flatten()
+        return Packing(real, flat.nonzero()[:, 0], (~flat).nonzero()[:, 0], flat.cumsum(0) - 1)
+
+    def bias(self, like: Tensor) -> Tensor:
+        """(clips, 1, 1, frames): added to attention's scores, it hides the padding."""
+        return like.new_zeros(self.real.shape).masked_fill_(~self.real, -torch.inf)[:, None, None]
 
     def pack(self, padded: Tensor) -> Tensor:
         """(clips, frames, width) -> (real frames, width)"""
-        return padded.flatten(0, 1).index_select(0, self.rows)
+        every = padded.flatten(0, 1)
+        return every if len(every) == len(self.rows) else every.index_select(0, self.rows)
 
     def pad(self, packed: Tensor) -> Tensor:
         """The reverse, with zeros for padding."""
-        padded = packed.new_zeros(self.real.numel(), packed.shape[1])
-        return padded.index_copy_(0, self.rows, packed).unflatten(0, self.real.shape)
+        if len(packed) < self.real.numel():
+            packed = packed.index_select(0, self.sources).index_fill_(0, self.gaps, 0)
+        return packed.unflatten(0, self.real.shape)
 
 
 def distances(frames: int, like: Tensor) -> Tensor:
@@ -145,19 +156,25 @@ class Attention(nn.Module):
             return self.relative_k_proj(distances(frames, like))
         if len(known := self._known) < 2 * frames - 1:
             with torch.inference_mode(False):
-                known = self._known = self.relative_k_proj(distances(frames, like))
-        return known[len(known) // 2 - frames + 1 :][: 2 * frames - 1]
+                known = self.relative_k_proj(distances(frames, like))
+                # Those of all layers would take 74 MB in float32, and int8 has left them fewer digits than half has.
+                rough = isinstance(self.relative_k_proj, Int8Linear) and known.dtype == torch.float32
+                known = self._known = known.half() if rough else known
+        return known[len(known) // 2 - frames + 1 :][: 2 * frames - 1].to(like.dtype)
 
     def forward(self, hidden: Tensor, packing: Packing) -> Tensor:
         def heads(rows: Tensor) -> Tensor:
             return rows.unflatten(-1, self.bias_u.shape).transpose(-2, -3)
 
-        queries, keys, values = (heads(packing.pad(part(hidden))) for part in (self.q_proj, self.k_proj, self.v_proj))
+        projected = through_each((self.q_proj, self.k_proj, self.v_proj), hidden)
+        queries, keys, values = (heads(packing.pad(rows)) for rows in projected)
         frames, scaled = queries.shape[2], (queries + self.bias_v[:, None]) * queries.shape[3] ** -0.5
         by_distance = torch.einsum("chqw,hdw->chqd", scaled, heads(self._distance_keys(frames, hidden)))
         # A query's scores for the keys are a window of those, which starts one place earlier for each later query.
-        skewed = F.pad(by_distance.flatten(2)[..., frames - 1 :], (0, 1))[..., : frames * max(2 * frames - 2, 1)]
-        by_key = skewed.unflatten(2, (frames, -1))[..., :frames].masked_fill(~packing.real[:, None, None], -torch.inf)
+        clip, head, query, _ = by_distance.stride()
+        start = by_distance.storage_offset() + frames - 1
+        by_key = by_distance.as_strided((*queries.shape[:3], frames), (clip, head, query - 1, 1), start)
+        by_key = by_key + packing.bias(by_key)
         mixed = F.scaled_dot_product_attention(queries + self.bias_u[:, None], keys, values, by_key)
         return self.o_proj(packing.pack(mixed.transpose(1, 2).flatten(2)))
 
@@ -212,12 +229,12 @@ class Prediction(nn.Module):
         self.embedding = nn.Embedding.from_pretrained(torch.empty(config.vocab_size, width))
         self.lstm = nn.LSTM(width, width, config.num_decoder_layers, batch_first=True)
         self.decoder_projector = nn.Linear(width, width)
-        self.gates = nn.ModuleList()  # each layer's, in int8
+        self.gates = nn.ModuleList()
 
-    def use_int8(self) -> None:
-        """For `step`, whose time goes to reading the weights."""
-        for of_input, of_state, *biases in self.lstm.all_weights:
-            self.gates.append(Int8Linear(*quantize(torch.cat([of_input, of_state], 1)), torch.add(*biases)))
+    def add_gates(self) -> None:
+        """Each layer's as a linear layer, which can be int8. The time of `step` goes to reading the weights."""
+        width = self.lstm.hidden_size
+        self.gates.extend(nn.Linear(2 * width, 4 * width) for _ in range(self.lstm.num_layers))
 
     def step(self, layer: int, inputs: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
         """One layer's next output and cell. `nn.LSTM` is far slower at one token a call."""
@@ -229,6 +246,19 @@ class Prediction(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.decoder_projector(self.lstm(self.embedding(tokens))[0])
+
+
+def with_gates(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A network's weights with those that `Prediction.add_gates` needs, as far as it has an LSTM."""
+    gates = {}
+    with suppress(KeyError):
+        for layer in count():
+            own = [
+                weights[f"decoder.lstm.{name}_l{layer}"] for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+            ]
+            gates[f"decoder.gates.{layer}.weight"] = torch.cat(own[:2], 1)
+            gates[f"decoder.gates.{layer}.bias"] = torch.add(*own[2:])
+    return weights | gates
 
 
 class Network(nn.Module):

@@ -1,7 +1,6 @@
 """NVIDIA's Parakeet, with a transducer or a CTC layer."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import torch
@@ -15,7 +14,7 @@ from steermoe.errors import naming
 from steermoe.models.config import Base
 from steermoe.models.encoders.base import Encoded, Steer, length_mask, run_layers
 from steermoe.models.encoders.conformer import Conformer
-from steermoe.models.encoders.fastconformer import Config, Network, Packing
+from steermoe.models.encoders.fastconformer import Config, Network, Packing, with_gates
 from steermoe.models.encoders.pruning import without_dead_neurons
 from steermoe.models.hub import base_file, read_config
 from steermoe.models.weights import fill
@@ -41,11 +40,17 @@ class Parakeet(Conformer):
         with naming(base.id):
             config = Config.model_validate(read_config(base))
         with torch.device("meta"):
-            self.model = Network(config).to(placement.dtype)
-        path = partial(base_file, base, "model.safetensors")
-        fill(self.model, base, placement, lambda: load_file(path()), ("encoder.", "joint."), without_dead_neurons)
-        if placement.int8 and config.durations:
-            self.model.decoder.use_int8()
+            self.model = Network(config)
+            if placement.int8 and config.durations:
+                self.model.decoder.add_gates()
+        fill(
+            self.model.to(placement.dtype),
+            base,
+            placement,
+            lambda: with_gates(load_file(base_file(base, "model.safetensors"))),
+            ("encoder.", "decoder.gates.", "joint."),
+            without_dead_neurons,
+        )
         self.model.encoder.subsampling.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.blocks, self.width = self.model.encoder.layers, config.encoder_config.hidden_size
         self._filters = mel_filters(config.encoder_config.num_mel_bins).to(placement.device)

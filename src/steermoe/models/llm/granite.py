@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from steermoe.models.config import Base
 from steermoe.models.hub import read_config
 from steermoe.models.weights import fill
+from steermoe.runtime.int8 import through_each
 from steermoe.runtime.kernels import attend
 from steermoe.runtime.placement import Placement
 
@@ -81,13 +82,12 @@ class Attention(nn.Module):
     def forward(self, hidden: Tensor, turns: tuple[Tensor, Tensor], seen: Tensor, cache: LayerCache | None) -> Tensor:
         """`turns` are the cosines and sines of the rotary position embedding."""
 
-        def heads(layer: nn.Module) -> Tensor:
-            return layer(hidden).unflatten(-1, (-1, self.config.head_width)).transpose(1, 2)
-
         def turned(rows: Tensor) -> Tensor:
             return (rows * turns[0]).addcmul_(rows.roll(self.config.head_width // 2, -1), turns[1])
 
-        queries, keys, values = turned(heads(self.q_proj)), turned(heads(self.k_proj)), heads(self.v_proj)
+        projected = through_each((self.q_proj, self.k_proj, self.v_proj), hidden)
+        queries, keys, values = (rows.unflatten(-1, (-1, self.config.head_width)).transpose(1, 2) for rows in projected)
+        queries, keys = turned(queries), turned(keys)
         if cache:
             keys = cache.keys = torch.cat([cache.keys, keys], 2)
             values = cache.values = torch.cat([cache.values, values], 2)

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import av
 import numpy as np
@@ -145,6 +146,13 @@ def test_two_voices_on_one_channel_are_told_apart(quick):
     assert "".join(dict.fromkeys(s.speaker for s in found.segments[:2])) + found.segments[-1].speaker == "ABB"
     alone = quick.transcribe(spoken("meeting", 1, "order"), rate=16000, speakers=True, decode="draft", beam=1)
     assert {segment.speaker for segment in alone.segments} == {"A"}
+
+
+def test_speaker_embeddings_have_both_signs_and_need_no_home(tmp_path):
+    program = "import tiny; from steermoe.audio.speakers import embed; print(embed([tiny.sample('order')]).min())"
+    (home := tmp_path / "file").touch()  # nothing can be made under it
+    settings = os.environ | {"HOME": str(home), "PYTHONPATH": str(Path(__file__).parent)}
+    assert float(subprocess.check_output([sys.executable, "-c", program], env=settings)) < -0.05
 
 
 def test_a_question_about_a_long_recording_is_answered_as_a_stream(quick):

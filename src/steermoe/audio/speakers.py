@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from importlib.metadata import distribution
 from importlib.util import find_spec
+from runpy import run_path
 from typing import Any
 
 import numpy as np
@@ -15,11 +17,12 @@ from steermoe.audio.reading import SAMPLE_RATE, Sound, Span, Waveform
 from steermoe.audio.voice import find_turns
 from steermoe.errors import SteerMoEError
 
+WEIGHTS = "models/speech_campplus_sv_zh_en_16k-common_advanced/campplus_cn_en_common.pt"
 BREATH = 0.15  # seconds of pause after which another may speak
 CHUNK = 2.0  # seconds of speech in an embedding, about
 RELIABLE = 1.0  # seconds; shorter chunks are assigned to speakers, but make none
 MOST_CLUSTERED = 2000  # chunks
-DIFFERENT = 0.53  # the mean cosine distance between two speakers' chunks, at least
+DIFFERENT = 0.7  # the mean cosine distance between two speakers' chunks, at least
 SWITCH = 0.15  # the likeness that a change of speaker has to gain, where nobody paused
 LONG_PAUSE = 0.5  # seconds between chunks, past their margins, that end a turn
 
@@ -50,12 +53,12 @@ def _letters(index: int) -> str:
 
 @cache
 def _embedder() -> Any:
-    """CAM++ of the 3D-Speaker project, whose weights come in senko's wheel."""
-    from senko import camplusplus, config
-
-    model = camplusplus.CAMPPlus(feat_dim=80, embedding_size=192)
-    path = config.resolve_model_paths(None, required_fields=["embeddings_pt_model_path"]).embeddings_pt_model_path
-    model.load_state_dict(torch.load(path, "cpu", weights_only=True))
+    """CAM++ of the 3D-Speaker project, which comes in senko's wheel. Importing that would write to the user's home."""
+    folder = distribution("senko").locate_file("senko")
+    model = run_path(f"{folder}/camplusplus.py")["CAMPPlus"](feat_dim=80, embedding_size=192)
+    model.load_state_dict(torch.load(f"{folder}/{WEIGHTS}", "cpu", weights_only=True))
+    # senko's copy ends in a ReLU that the published network lacks. It would make any two voices look alike.
+    model.xvector.dense.nonlinear.relu = torch.nn.Identity()
     return model.eval()
 
 

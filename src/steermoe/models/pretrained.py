@@ -4,8 +4,9 @@ from contextlib import suppress
 from typing import Any
 
 import torch
+from accelerate import init_empty_weights
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from steermoe.errors import SteerMoEError, first_line, naming
 from steermoe.models.config import Base
@@ -36,9 +37,6 @@ def _stored(loader: Any, base: Base, dtype: torch.dtype | str = "auto") -> Any:
 @torch.inference_mode(False)  # gradients must be able to pass through, wherever it is first needed
 def frozen(loader: Any, base: Base, placement: Placement) -> Any:
     """Load weights that never train; on the meta device, their shapes alone. Nothing is unpickled."""
-    from accelerate import init_empty_weights
-    from transformers import GenerationConfig
-
     if placement.int8 or placement.device.type == "meta":
         with LOADING, init_empty_weights():
             model = loader.from_config(pretrained(AutoConfig, base), dtype=placement.dtype)
@@ -53,14 +51,10 @@ def frozen(loader: Any, base: Base, placement: Placement) -> Any:
 
 
 def causal_llm(base: Base, placement: Placement) -> Any:
-    from transformers import AutoModelForCausalLM
-
     return frozen(AutoModelForCausalLM, base, placement)
 
 
 def stored_llm(base: Base) -> dict[str, torch.Tensor]:
-    from transformers import AutoModelForCausalLM
-
     return _stored(AutoModelForCausalLM, base).state_dict()
 
 

@@ -58,13 +58,10 @@ class Config(BaseModel):
 class Packing:
     real: Tensor  # (clips, frames)
     rows: Tensor  # the places of the real frames among all
-    gaps: Tensor  # and those of the others
-    sources: Tensor  # for each place, the last real frame so far
 
     @staticmethod
     def of(real: Tensor) -> "Packing":
-        flat = real.flatten()
-        return Packing(real, flat.nonzero()[:, 0], (~flat).nonzero()[:, 0], flat.cumsum(0) - 1)
+        return Packing(real, real.flatten().nonzero()[:, 0])
 
     def bias(self, like: Tensor) -> Tensor:
         """(clips, 1, 1, frames): added to attention's scores, it hides the padding."""
@@ -78,7 +75,7 @@ class Packing:
     def pad(self, packed: Tensor) -> Tensor:
         """The reverse, with zeros for padding."""
         if len(packed) < self.real.numel():
-            packed = packed.index_select(0, self.sources).index_fill_(0, self.gaps, 0)
+            packed = packed.new_zeros(self.real.numel(), packed.shape[1]).index_copy_(0, self.rows, packed)
         return packed.unflatten(0, self.real.shape)
 
 

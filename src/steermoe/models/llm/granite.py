@@ -79,15 +79,15 @@ class Attention(nn.Module):
         )
         self.config = config
 
-    def forward(self, hidden: Tensor, turns: tuple[Tensor, Tensor], seen: Tensor, cache: LayerCache | None) -> Tensor:
-        """`turns` are the cosines and sines of the rotary position embedding."""
+    def forward(self, hidden: Tensor, rotary: tuple[Tensor, Tensor], seen: Tensor, cache: LayerCache | None) -> Tensor:
+        """`rotary` has the cosines and sines of the rotary position embedding."""
 
-        def turned(rows: Tensor) -> Tensor:
-            return (rows * turns[0]).addcmul_(rows.roll(self.config.head_width // 2, -1), turns[1])
+        def rotated(rows: Tensor) -> Tensor:
+            return (rows * rotary[0]).addcmul_(rows.roll(self.config.head_width // 2, -1), rotary[1])
 
         projected = through_each((self.q_proj, self.k_proj, self.v_proj), hidden)
         queries, keys, values = (rows.unflatten(-1, (-1, self.config.head_width)).transpose(1, 2) for rows in projected)
-        queries, keys = turned(queries), turned(keys)
+        queries, keys = rotated(queries), rotated(keys)
         if cache:
             keys = cache.keys = torch.cat([cache.keys, keys], 2)
             values = cache.values = torch.cat([cache.values, values], 2)
@@ -165,14 +165,14 @@ class Granite(nn.Module):
         places = torch.arange(known + hidden.shape[1], device=hidden.device)
         seen = _seen(attention_mask, places[known:], places)
         seen = seen.repeat(1, 1, config.num_attention_heads // config.num_key_value_heads, 1)
-        turns = self._turns(places[None, known:] if position_ids is None else position_ids, hidden.dtype)
+        rotary = self._rotary(places[None, known:] if position_ids is None else position_ids, hidden.dtype)
         hidden = hidden * config.embedding_multiplier
         for index, layer in enumerate(self.layers):
-            hidden = layer(hidden, turns, seen, cache and cache.layers[index])
+            hidden = layer(hidden, rotary, seen, cache and cache.layers[index])
         hidden = self.get_submodule("model.norm")(hidden[:, -logits_to_keep:])
         return SimpleNamespace(logits=self.lm_head(hidden).div_(config.logits_scaling), past_key_values=cache)
 
-    def _turns(self, positions: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    def _rotary(self, positions: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         width = self.config.head_width
         rates = self.config.rope_theta ** -(torch.arange(0, width, 2, device=positions.device) / width)
         angles = positions[:, None, :, None] * torch.cat([-rates, rates])

@@ -102,7 +102,8 @@ def _in_halves(first: FirstPass, options: DecodeOptions) -> FirstPass:
     cut = int(quiet_moments(turn.samples, turn.seconds / 3, 1)[0] * SAMPLE_RATE)
     halves = [replace(turn, samples=samples) for samples in (turn.samples[:cut], turn.samples[cut:])]
     sources = [InContext(replace(first.source.item, turn=half), Context()) for half in halves]
-    choices = [Choice(model, first.language, own) for own in model.encoder.lower([h.samples for h in halves]).split()]
+    lower = model.encoder.lower([half.samples for half in halves], transcribing=True)
+    choices = [Choice(model, first.language, own) for own in lower.split()]
     found = [half.nbest.best for half in search(sources, choices, options)]
     whole = replace(
         found[0],

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -63,7 +64,7 @@ def _identify(model: SteerMoE, turns: Sequence[Turn], cutting: bool) -> list[lis
 
 
 def _identify_batch(model: SteerMoE, turns: list[Turn], cutting: bool) -> list[list[Identified]]:
-    lower = model.encoder.lower([turn.samples for turn in turns])
+    lower = model.encoder.lower([turn.samples for turn in turns], transcribing=True)
     given = [{turn.languages[0]: 0.0, OTHER: RULED_OUT} if len(turn.languages) == 1 else {} for turn in turns]
     found = [Identified(turn, model, clip, own) for turn, clip, own in zip(turns, lower.split(), given, strict=True)]
     if all(given) or len(model.identifier.classes) == 1:
@@ -87,9 +88,13 @@ def _identify_batch(model: SteerMoE, turns: list[Turn], cutting: bool) -> list[l
 
 def _score_stretches(model: SteerMoE, lower: Encoded, moments: Sequence[Sequence[float]]) -> Tensor:
     """(clips, 1 + 2 * moments, classes): for the whole of each clip, what lies before each moment, and what after."""
-    most, device = max(map(len, moments)), lower.hidden.device
-    cuts = torch.tensor([[*own, *[0.0] * (most - len(own))] for own in moments], device=device).view(len(moments), most)
+    most, device, rate = max(map(len, moments)), lower.hidden.device, model.encoder.frame_rate
+    heard = [  # the same moments in the clips that the encoder got
+        np.interp([*own, *[0.0] * (most - len(own))], places / rate, np.arange(len(places)) / rate).tolist()
+        for own, places in zip(moments, lower.places(), strict=True)
+    ]
     ends = torch.tensor(lower.seconds, device=device)[:, None]
+    cuts = torch.tensor(heard, device=device).view(len(moments), most).minimum(ends)
     starts = torch.cat([torch.zeros_like(ends), torch.zeros_like(cuts), cuts], 1)
     stops = torch.cat([ends, cuts, ends.expand_as(cuts)], 1)
     frames, decoder = stretch_features(model, lower, starts, stops)

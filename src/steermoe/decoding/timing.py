@@ -1,8 +1,10 @@
 """Word times and confidences, from the decoder's forced alignment of a text with its clip."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from steermoe.audio.reading import SAMPLE_RATE
 from steermoe.audio.voice import loudness
@@ -49,6 +51,11 @@ def spread_words(first: FirstPass, text: str) -> tuple[Word, ...]:
     return aligned_words(first.turn, text, Alignment([0], [0, round(first.turn.seconds * rate)], []), rate, 0.0)
 
 
+def _uncut(alignment: Alignment, places: NDArray[np.intp]) -> Alignment:
+    """With the frames of the clip as it was before its silence was skipped."""
+    return replace(alignment, frames=places[alignment.frames].tolist())
+
+
 def time_words(passes: Sequence[FirstPass], texts: Sequence[str]) -> list[tuple[Word, ...]]:
     def work(model: SteerMoE, batch: list[int]) -> list[tuple[Word, ...]]:
         rate, turns = model.encoder.frame_rate, [passes[index].turn for index in batch]
@@ -58,8 +65,10 @@ def time_words(passes: Sequence[FirstPass], texts: Sequence[str]) -> list[tuple[
         encoded = Encoded.join([passes[index].encoded for index in batch])
         alignments = model.decoder.align(encoded, fitting, [passes[index].language for index in batch])
         return [
-            aligned_words(turn, texts[index], own, rate, passes[index].encoded.seconds[0] - turn.seconds)
-            for turn, index, own in zip(turns, batch, alignments, strict=True)
+            aligned_words(turn, texts[index], _uncut(own, places), rate, max(0.0, seconds - turn.seconds))
+            for turn, index, own, places, seconds in zip(
+                turns, batch, alignments, encoded.places(), encoded.seconds, strict=True
+            )
         ]
 
     return by_model(work, [first.model for first in passes], [first.turn for first in passes], share=0.25)

@@ -63,6 +63,7 @@ class Architecture(Settings):
     window: bool = False  # pad every clip to the encoder's full window, as stock Whisper does
     tail: float = Field(default=0.0, ge=0)  # seconds of silence after a clip at true length
     lead: float = Field(default=0.0, ge=0, le=1)  # seconds of silence before a clip under PADDED_BELOW
+    skip_silence: bool = later_key(False)  # when it transcribes, not in training; see audio/silence.py
     instruction: str = "Transcribe the audio."
     # With it, this many layers stay stock and give the language, which steers those above them.
     language_layer: int | None = later_key(None, ge=1)

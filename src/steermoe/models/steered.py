@@ -6,12 +6,14 @@ upper one is steered by the turn's language. In a model without a `language_laye
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from torch import Tensor
 
 from steermoe.audio.reading import SAMPLE_RATE, Waveform
+from steermoe.audio.silence import without_silence
 from steermoe.models.aligner import Aligner, LanguageSteering
 from steermoe.models.config import PADDED_BELOW, Architecture
 from steermoe.models.encoders.base import Encoded, Encoder, Steer
@@ -26,10 +28,14 @@ class SteeredEncoder:
         self.layers = range(len(base.blocks))
         self.steered_layers = self.layers[shape.language_layer :]
 
-    def lower(self, clips: Sequence[Waveform]) -> Encoded:
-        if self.shape.language_layer is None:
-            return self._run(clips, self.tail, self.layers, self.aligner.steering)
-        return self._run(clips, self.tail, self.layers[: self.shape.language_layer], None)
+    def lower(self, clips: Sequence[Waveform], transcribing: bool = False) -> Encoded:
+        """If it is `transcribing`, a model with `skip_silence` gives no frames for that."""
+        steer = self.aligner.steering if self.shape.language_layer is None else None
+        layers = self.layers[: self.shape.language_layer]
+        if not (transcribing and self.shape.skip_silence):
+            return self._run(clips, self.tail, layers, steer)
+        shorter, skipped = zip(*(without_silence(clip, self.frame_rate) for clip in clips), strict=True)
+        return replace(self._run(shorter, self.tail, layers, steer), skipped=skipped)
 
     def upper(self, lower: Encoded, languages: Sequence[str | None]) -> Encoded:
         if not isinstance(self.aligner.steering, LanguageSteering):
@@ -45,7 +51,7 @@ class SteeredEncoder:
             )
             return self.base.run(some, self.steered_layers, steer)
 
-        return self._batched(work, lower.seconds)
+        return replace(self._batched(work, lower.seconds), skipped=lower.skipped)
 
     def encode(self, clips: Sequence[Waveform], languages: Sequence[str | None] | None = None) -> Encoded:
         return self.upper(self.lower(clips), languages or [None] * len(clips))

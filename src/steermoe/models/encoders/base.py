@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
@@ -19,23 +21,34 @@ class Encoded:
 
     hidden: Tensor  # (batch, frames, width)
     frames: list[int]  # how many of them each clip fills
-    seconds: list[float]  # of each clip, without padding
+    seconds: list[float]  # of each clip, without padding or skipped silence
     memo: dict[str, Any] = field(default_factory=dict)  # what the decoder has made of it already
+    skipped: Sequence[Sequence[int]] = ()  # of each clip, where `without_silence` cut frames out
 
     @property
     def mask(self) -> Tensor:
         return length_mask(self.frames, self.hidden)
 
+    def places(self) -> list[NDArray[np.intp]]:
+        """For each clip, the frame of the uncut clip at which each of its own starts, and its last one ends."""
+        counts = (np.arange(frames + 1) for frames in self.frames)
+        return [own + np.searchsorted(cut, own, "right") for own, cut in zip(counts, self._skipped, strict=True)]
+
+    @property
+    def _skipped(self) -> Sequence[Sequence[int]]:
+        return self.skipped or [()] * len(self.frames)
+
     def split(self) -> list["Encoded"]:
         """Each clip as a batch of its own, without padding."""
-        clips = zip(self.hidden, self.frames, self.seconds, strict=True)
-        return [Encoded(hidden[None, :frames], [frames], [seconds]) for hidden, frames, seconds in clips]
+        clips = zip(self.hidden, self.frames, self.seconds, self._skipped, strict=True)
+        return [Encoded(own[None, :frames], [frames], [seconds], skipped=[cut]) for own, frames, seconds, cut in clips]
 
     @staticmethod
     def join(clips: Sequence["Encoded"]) -> "Encoded":
         """The reverse of `split`."""
         hidden = pad_sequence([clip.hidden[0] for clip in clips], batch_first=True)
-        return Encoded(hidden, [clip.frames[0] for clip in clips], [clip.seconds[0] for clip in clips])
+        frames, seconds = [clip.frames[0] for clip in clips], [clip.seconds[0] for clip in clips]
+        return Encoded(hidden, frames, seconds, skipped=[clip._skipped[0] for clip in clips])
 
 
 def length_mask(lengths: Sequence[int], padded: Tensor) -> Tensor:

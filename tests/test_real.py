@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from tiny import FILES, SAMPLES, encode, sample
+from tiny import FILES, SAMPLES, encode, sample, spoken
 from transformers import WhisperProcessor
 
 import steermoe
@@ -191,3 +191,11 @@ def test_silence_and_a_tone_are_called_so_and_are_no_dog(model, level, name):
     samples = level * np.sin(2 * np.pi * 440 * np.arange(3 * 16000) / 16000)
     answers = [model.ask(question, samples, rate=16000) for question in ("What do you hear?", "Is there a dog?")]
     assert answers == [name, "no"]
+
+
+def test_words_after_a_skipped_silence_keep_their_times(model):
+    def starts(pause):
+        (segment,) = model.transcribe(spoken(pause, "yes", pause, "question"), rate=16000, words=True).segments
+        return segment.words[0].start, segment.words[-1].start
+
+    assert np.subtract(starts(1.28), starts(0)) == pytest.approx([1.28, 2.56], abs=0.2)

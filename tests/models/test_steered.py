@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from tiny import build, first_passes, sound
+from tiny import build, first_passes, sound, spoken
 
 from steermoe import SteerMoEError
 from steermoe.decoding.turns import Turn
@@ -47,3 +47,13 @@ def test_a_turn_is_steered_by_its_language(core):
 def test_it_needs_a_decoder_and_layers_to_steer(encoders, kind, layer):
     with pytest.raises(SteerMoEError, match="language_layer needs"):
         build(encoders[kind], None, language_layer=layer)
+
+
+def test_silence_is_skipped_for_transcripts_alone_and_frames_keep_their_places(encoders):
+    encoder = build(encoders["tdt"], None, language_layer=1, skip_silence=True).encoder
+    clips = [spoken(2, "yes", 2, "yes"), CLIPS[0]]
+    whole, short = encoder.encode(clips), encoder.upper(encoder.lower(clips, transcribing=True), [None, None])
+    assert short.frames[0] < whole.frames[0] - 3 * encoder.frame_rate and short.frames[1] == whole.frames[1]
+    paused, steady = short.places()
+    assert 1.5 < paused[0] / encoder.frame_rate < 2.2 and 1.5 < max(paused[1:] - paused[:-1]) / encoder.frame_rate < 3
+    assert steady.tolist() == whole.places()[1].tolist()

@@ -13,6 +13,7 @@ model:
   language_layer: 10
   fallback: whisper
   tail: 0.2
+  skip_silence: true
   pool: 50
   rank: 32
 language_probe: 200

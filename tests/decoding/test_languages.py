@@ -118,8 +118,8 @@ def keen(core, monkeypatch):
     """Its decoder judges a stretch by how much of it is tone and how much hiss, which a random one cannot."""
     original = core.encoder.lower
 
-    def lower(clips):
-        encoded = original(clips)
+    def lower(clips, **how):
+        encoded = original(clips, **how)
         for hidden, clip, frames in zip(encoded.hidden, clips, encoded.frames, strict=True):
             power = np.square(np.resize(clip, (frames, 320))).mean(1)
             hidden[:frames, 0] = torch.tensor(np.sign(power - 0.025) * (power > 0))

@@ -59,12 +59,12 @@ def held(core, monkeypatch):
     """The encoder waits for `go`, notes its `batches`, and runs out of memory on a clip of 777 samples."""
     original = core.encoder.lower
 
-    def encode(clips):
+    def encode(clips, **how):
         encode.batches.append([*map(len, clips)])
         assert encode.go.wait(30)
         if 777 in map(len, clips):
             raise MemoryError
-        return original(clips)
+        return original(clips, **how)
 
     encode.go, encode.batches = threading.Event(), []
     monkeypatch.setattr(core.encoder, "lower", encode)

@@ -21,6 +21,7 @@ from steermoe.models.encoders.base import length_mask
 from steermoe.runtime.int8 import Int8Linear, through_each
 
 STRETCH = 128  # frames of features that a CPU subsamples at once, so that they stay in its cache
+WIDE_FRAMES = 200  # that an int8 feed-forward module takes at once; larger tensors leave gaps in the heap
 
 
 class EncoderConfig(BaseModel):
@@ -134,7 +135,8 @@ class FeedForward(nn.Module):
         self.linear2 = nn.Linear(config.intermediate_size, config.hidden_size, config.attention_bias)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return self.linear2(F.silu(self.linear1(hidden), inplace=not hidden.requires_grad))
+        parts = hidden.chunk(math.ceil(len(hidden) / WIDE_FRAMES) if isinstance(self.linear1, Int8Linear) else 1)
+        return torch.cat([self.linear2(F.silu(self.linear1(rows), inplace=not rows.requires_grad)) for rows in parts])
 
 
 class Attention(nn.Module):
